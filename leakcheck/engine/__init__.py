@@ -1,0 +1,1 @@
+"""Opens a check, settles and judges. Every front end runs on it."""

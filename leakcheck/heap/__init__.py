@@ -1,0 +1,1 @@
+"""Survivors, chains and edge names. Knows no framework."""

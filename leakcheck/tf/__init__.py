@@ -1,0 +1,1 @@
+"""All that knows TensorFlow or Keras. Importing these modules imports neither."""
