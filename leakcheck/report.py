@@ -11,6 +11,12 @@ from typing import NamedTuple
 KINDS = ("leak", "growth", "peak", "library", "first-use", "state", "live")
 """The kinds of finding, most serious first."""
 
+AXES = ("call", "step", "second", "test")
+"""What a quantity can be followed over."""
+
+TRENDS = ("growing", "plateau", "flat")
+"""What a series does: it still rises at its end, it rose and then stopped, or it never rose."""
+
 DEFAULT_FAIL_ON = frozenset({"leak", "growth"})
 
 _COUNTER = re.compile(r"0x[0-9a-fA-F]+|(?<=-)[0-9]+")
@@ -57,6 +63,16 @@ class Chain(tuple[Link, ...]):
 
 
 @dataclass(frozen=True)
+class Rate:
+    """How fast a holder grows."""
+
+    per: str
+    """One of AXES."""
+    count: float = 0.0
+    nbytes: float = 0.0
+
+
+@dataclass(frozen=True)
 class Finding:
     """Everything that one holder keeps."""
 
@@ -81,6 +97,8 @@ class Finding:
     """How many of the objects each "file:line" made, when creation sites are on."""
     tests: tuple[str, ...] = ()
     """The tests or fixtures behind the finding, in a report that covers several."""
+    rate: Rate | None = None
+    """How fast it grows, where it was followed over calls, steps or time."""
 
 
 @dataclass(frozen=True)
@@ -111,10 +129,14 @@ class Series:
     unit: str
     """Either "bytes" or "objects"."""
     axis: str
-    """One of "call", "step", "second" and "test"."""
+    """One of AXES."""
     points: tuple[tuple[float, float], ...]
     fingerprint: str = ""
     """The finding that it belongs to, if any."""
+    trend: str = ""
+    """One of TRENDS, or empty if it was not judged."""
+    labels: tuple[str, ...] = ()
+    """A name for each point, such as the test's, or nothing."""
 
 
 @dataclass(frozen=True)
@@ -132,6 +154,8 @@ class ReportData:
     fail_on: frozenset[str] = DEFAULT_FAIL_ON
     checked: int = 1
     """How many checks were judged."""
+    notes: tuple[str, ...] = ()
+    """Facts about the whole run, a sentence each, such as how a script ended."""
 
     @property
     def failures(self) -> tuple[Finding, ...]:
