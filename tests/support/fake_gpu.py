@@ -59,5 +59,5 @@ def environment():
 
 def loader():
     """One line of Python that loads the plugin into a process that already has TensorFlow imported."""
-    module = "tensorflow.python.framework.load_library"
-    return f"import importlib; importlib.import_module({module!r}).load_pluggable_device_library({str(build())!r})\n"
+    function = "from tensorflow.python.framework.load_library import load_pluggable_device_library as load"
+    return f"{function}; load({str(build())!r})\n"

@@ -1,0 +1,45 @@
+// The one door into Python. leakcheck/tf/_device.pyi describes it.
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include "bfc_allocator.h"
+#include "devices.h"
+#include "doubt.h"
+#include "memory_map.h"
+
+namespace py = pybind11;
+using namespace leakcheck;
+
+PYBIND11_MODULE(_device, module) {
+  module.doc() = "Statistics and live allocations of TensorFlow's allocators.";
+
+  py::register_local_exception<Doubt>(module, "Doubt", PyExc_RuntimeError);
+
+  py::class_<MemoryMap>(module, "MemoryMap", py::module_local())
+      .def(py::init<>())
+      .def(py::init([](const py::bytes& dump) { return MemoryMap(static_cast<std::string_view>(dump)); }))
+      .def_property_readonly("requested", &MemoryMap::requested)
+      .def_property_readonly("in_chunks", &MemoryMap::in_chunks)
+      .def_property_readonly("count", &MemoryMap::count)
+      .def("minus", &MemoryMap::minus);
+
+  py::class_<Statistics>(module, "Statistics", py::module_local())
+      .def_readonly("allocations", &Statistics::allocations)
+      .def_readonly("in_use", &Statistics::in_use)
+      .def_readonly("peak", &Statistics::peak)
+      .def_readonly("largest", &Statistics::largest);
+
+  py::class_<BfcAllocator>(module, "Allocator", py::module_local())
+      .def_property_readonly("class_name", &BfcAllocator::class_name)
+      .def_property_readonly("address", &BfcAllocator::address)
+      .def("statistics", &BfcAllocator::statistics)
+      .def("reset_peak", &BfcAllocator::reset_peak)
+      .def("memory_map", &BfcAllocator::memory_map);
+
+  module.def("allocator_of", [](const py::capsule& eager_context, const std::string& device) {
+    const char* name = eager_context.name();  // older versions of TensorFlow give it none
+    if (name && std::string_view(name) != "TFE_Context") throw Doubt(std::string("the capsule holds a ") + name);
+    return BfcAllocator(allocator_of(eager_context.get_pointer(), device));
+  });
+  module.def("cpu_allocator", [] { return BfcAllocator(cpu_allocator()); });
+}
