@@ -1,0 +1,277 @@
+# cython: language_level=3, auto_pickle=False
+"""The door from Python to the native core. leakcheck/heap/_native.pyi documents it."""
+
+import gc
+from types import FrameType, GetSetDescriptorType
+
+from cpython.object cimport PyObject, PyTypeObject
+from libc.stdint cimport int64_t, uint8_t
+from libcpp.vector cimport vector
+
+
+cdef extern from "Python.h":
+    ctypedef struct PyGetSetDef:
+        pass
+    ctypedef struct PyGetSetDescrObject:
+        PyGetSetDef* d_getset
+    object PyObject_GenericGetDict(object, void*)
+
+
+cdef extern from "interpreter.h":
+    ctypedef struct Collector:
+        const int* collecting
+    Py_ssize_t frame_slot_count(object)
+    PyObject* frame_slot(object, Py_ssize_t, int*)
+
+
+cdef extern from "bracket.h" namespace "leakcheck":
+    object make_bracketed(object)
+
+
+cdef extern from "census.h" namespace "leakcheck":
+    int census_of_heap(const Collector&, object, object) except -1
+    int census_of_list(object, object, object) except -1
+
+
+cdef extern from "watermark.h" namespace "leakcheck":
+    cdef enum class Loss:
+        NONE
+    bint attach(object)
+    const Collector* collector()
+    cdef cppclass CWatermark "leakcheck::Watermark":
+        int plant() except -1
+        void remove()
+        Loss loss()
+        bint rejuvenate()
+        bint is_planted()
+        int pick_new(object, object) except -1
+
+
+cdef extern from "search.h" namespace "leakcheck":
+    cdef enum class Scope:
+        LOCAL
+        REACHABLE
+        WHOLE
+    cdef cppclass Barrier "leakcheck::TypeRules::Barrier":
+        PyObject* types
+        uint8_t level
+    cdef cppclass Hidden "leakcheck::TypeRules::Hidden":
+        PyTypeObject* type
+        PyGetSetDef* member
+    cdef cppclass TypeRules:
+        PyTypeObject* array
+        PyObject* wanted
+        vector[Barrier] barriers
+        vector[Hidden] hidden
+    cdef struct PathNode:
+        PyObject* object
+        int64_t parent
+        uint8_t level
+        bint is_target
+        bint is_new
+        Py_ssize_t found
+        Py_ssize_t excess
+    cdef cppclass Search:
+        Search(const TypeRules&, Scope) except +
+        void add_target(PyObject*) except +
+        void add_root(PyObject*, uint8_t) except +
+        void add_frame(PyObject*, uint8_t) except +
+        void add_cut(PyObject*, PyObject*, uint8_t) except +
+        void run(const CWatermark*, PyObject*) except +
+        vector[PathNode] paths() except +
+        bint garbage_acts()
+
+
+cdef enum:
+    NEVER = 7
+
+HAS_LISTS = bool(attach(gc.callbacks))
+
+
+class Busy(Exception):
+    pass
+
+
+cdef int require_lists() except -1:
+    if collector() == NULL:
+        raise RuntimeError("this interpreter's collector has no lists that leakcheck can read")
+    if collector().collecting[0]:
+        raise Busy
+    return 0
+
+
+cdef int require_types(tuple types) except -1:
+    for item in types:
+        if not isinstance(item, type):
+            raise TypeError("expected a tuple of types")
+    return 0
+
+
+cdef uint8_t as_level(int level) except 255:
+    if not 0 <= level <= NEVER:
+        raise ValueError("a level is between 0 and 7")
+    return level
+
+
+cdef class Watermark:
+    cdef CWatermark mark
+
+    def __cinit__(self):
+        require_lists()
+        if not self.mark.plant():
+            raise Busy
+
+    def remove(self):
+        self.mark.remove()
+
+    cdef int require_planted(self) except -1:
+        if not self.mark.is_planted():
+            raise ValueError("the watermark was removed")
+        return require_lists()
+
+    def loss(self):
+        self.require_planted()
+        return <int>self.mark.loss()
+
+    def pick_new(self, tuple types not None, found):
+        require_types(types)
+        self.require_planted()
+        cdef Loss loss = self.mark.loss()
+        if loss == Loss.NONE:
+            self.mark.pick_new(types, as_list(found))
+        return <int>loss
+
+    def rejuvenate(self):
+        return self.mark.is_planted() and self.mark.rejuvenate()
+
+
+def pick_instances(tuple types not None, found, list tracked=None):
+    require_types(types)
+    if tracked is None:
+        require_lists()
+        census_of_heap(collector()[0], types, as_list(found))
+    else:
+        census_of_list(tracked, types, as_list(found))
+
+
+def frame_slots(frame):
+    if type(frame) is not FrameType:
+        raise TypeError("expected a frame")
+    cdef int owned
+    cdef PyObject* value
+    cdef list values = []
+    # Appending cannot run a collection, so the frame cannot change between the slots.
+    for index in range(frame_slot_count(frame)):
+        value = frame_slot(frame, index, &owned)
+        values.append(None if value == NULL else <object>value)
+    return values
+
+
+def instance_dict(instance):
+    try:
+        return PyObject_GenericGetDict(instance, NULL)
+    except AttributeError:
+        return None
+
+
+def bracket(function, before, after):
+    return make_bracketed((function, before, after))
+
+
+cdef int fill_rules(TypeRules& rules, array_type, tuple wanted, list barriers, list hidden) except -1:
+    cdef Barrier barrier
+    cdef Hidden member
+    if array_type is not None:
+        require_types((array_type,))
+        rules.array = <PyTypeObject*>array_type
+    require_types(wanted)
+    rules.wanted = <PyObject*>wanted
+    for types, level in barriers:
+        require_types(types)
+        barrier.types = <PyObject*>types
+        barrier.level = as_level(level)
+        rules.barriers.push_back(barrier)
+    for descriptor in hidden:
+        if type(descriptor) is not GetSetDescriptorType:
+            raise TypeError("expected the descriptor of a native attribute")
+        owner = descriptor.__objclass__
+        member.type = <PyTypeObject*>owner
+        member.member = (<PyGetSetDescrObject*>descriptor).d_getset
+        rules.hidden.push_back(member)
+    return 0
+
+
+cdef list as_list(candidate):
+    # Cython's `list` means the exact type, but these are subclasses, which it must read without their methods.
+    if not isinstance(candidate, list):
+        raise TypeError("expected a list")
+    return <list>candidate
+
+
+cdef int fill_search(Search* search, targets, roots, frames, cuts) except -1:
+    # Nothing here allocates a tracked object, so no collection runs from now until the search is over.
+    cdef tuple row
+    for item in as_list(targets):
+        search.add_target(<PyObject*>item)
+    for row in as_list(frames):
+        if type(row[0]) is not FrameType:
+            raise TypeError("expected a frame")
+        search.add_frame(<PyObject*>row[0], as_level(row[1]))
+    for row in as_list(roots):
+        for item in as_list(row[0]):
+            search.add_root(<PyObject*>item, as_level(row[1]))
+    for row in as_list(cuts):
+        search.add_cut(<PyObject*>row[0], <PyObject*>row[1], as_level(row[2]))
+    return 0
+
+
+def search(
+    int scope,
+    targets,
+    objects,
+    *,
+    roots,
+    frames,
+    cuts,
+    list barriers not None,
+    list hidden not None,
+    tuple wanted not None,
+    array_type,
+    Watermark mark,
+    list tracked,
+):
+    cdef TypeRules rules
+    cdef vector[PathNode] nodes
+    cdef const CWatermark* ages = NULL
+    cdef PyObject* listed = NULL
+    cdef size_t index
+    fill_rules(rules, array_type, wanted, barriers, hidden)
+    if not 0 <= scope <= <int>Scope.WHOLE:
+        raise ValueError("no such scope")
+    if scope == <int>Scope.WHOLE and tracked is None:
+        require_lists()
+    if mark is not None and mark.require_planted() == 0 and mark.mark.loss() == Loss.NONE:
+        ages = &mark.mark
+    if tracked is not None:
+        listed = <PyObject*>tracked
+
+    cdef Search* running = new Search(rules, <Scope>scope)
+    try:
+        fill_search(running, targets, roots, frames, cuts)
+        running.run(ages, listed)
+        nodes = running.paths()
+        garbage_acts = running.garbage_acts()
+    finally:
+        del running
+    # Take the references before anything below can run a collection.
+    for index in range(nodes.size()):
+        as_list(objects).append(<object>nodes[index].object)
+    return (
+        [nodes[index].parent for index in range(nodes.size())],
+        [nodes[index].level for index in range(nodes.size())],
+        [index for index in range(nodes.size()) if nodes[index].is_target],
+        [nodes[index].is_new for index in range(nodes.size())],
+        [nodes[index].found for index in range(nodes.size())],
+        [nodes[index].excess for index in range(nodes.size())],
+        garbage_acts,
+    )

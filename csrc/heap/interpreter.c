@@ -1,0 +1,137 @@
+#define Py_BUILD_CORE_MODULE 1
+#include "interpreter.h"
+
+#include <frameobject.h>
+#include <opcode.h>
+
+#include "internal/pycore_interp.h"
+#if PY_VERSION_HEX >= 0x030B0000
+#include "internal/pycore_frame.h"
+#endif
+#if PY_VERSION_HEX >= 0x030E0000
+#include "internal/pycore_genobject.h"
+#include "internal/pycore_interpframe.h"
+#include "internal/pycore_stackref.h"
+#endif
+
+#if PY_VERSION_HEX >= 0x030F0000
+#error "leakcheck reads CPython's internals, and knows those of 3.10 to 3.14 only"
+#endif
+
+/* 3.14.0 to 3.14.4 have an incremental collector, and free-threaded builds have no lists at all. */
+#if defined(Py_GIL_DISABLED) || (PY_VERSION_HEX >= 0x030E0000 && PY_VERSION_HEX < 0x030E05F0)
+int find_collector(PyObject* callbacks, Collector* out)
+{
+    (void)callbacks;
+    (void)out;
+    return 0;
+}
+#else
+int find_collector(PyObject* callbacks, Collector* out)
+{
+    struct _gc_runtime_state* gc = &PyInterpreterState_Get()->gc;
+    /* A wheel can meet another patch release than it was built for. Two pointers of known value, one at each
+       end of the fields used here, show that nothing has moved. */
+    if (sizeof(GcLink) != sizeof(PyGC_Head) || gc->callbacks != callbacks
+        || gc->generation0 != &gc->generations[0].head) {
+        return 0;
+    }
+    for (int age = 0; age < 3; age++) {
+        out->generation[age] = (GcLink*)&gc->generations[age].head;
+    }
+    out->frozen = (GcLink*)&gc->permanent_generation.head;
+    out->collecting = &gc->collecting;
+    out->full_collections = &gc->generation_stats[2].collections;
+    out->promoted = &gc->long_lived_pending;
+    out->callbacks = callbacks;
+    return 1;
+}
+#endif
+
+/* Locals are read from their slots. `f_locals` would leave a snapshot behind that keeps the values alive. */
+
+#if PY_VERSION_HEX >= 0x030B0000
+Py_ssize_t frame_slot_count(PyObject* frame)
+{
+    /* The stack top is saved while the frame calls Python code, and lowered when the frame is cleared. While it
+       calls C there is none, and only the locals are known to be live. */
+    _PyInterpreterFrame* data = ((PyFrameObject*)frame)->f_frame;
+#if PY_VERSION_HEX >= 0x030E0000
+    Py_ssize_t top = data->stackpointer ? data->stackpointer - data->localsplus : -1;
+#else
+    Py_ssize_t top = data->stacktop;
+#endif
+    if (top >= 0) {
+        return top;
+    }
+    PyCodeObject* code = PyFrame_GetCode((PyFrameObject*)frame);
+    Py_ssize_t count = code->co_nlocalsplus;
+    Py_DECREF(code);
+    return count;
+}
+#else
+/* 3.10 keeps no stack top for a running frame. But `with ...: return value` has the value on the stack while
+   __exit__ runs, and unseen it would look like a native reference. That call is known by its instructions, and
+   its place on the stack by its three None arguments. */
+static Py_ssize_t depth_below_with_exit(PyFrameObject* frame)
+{
+    const _Py_CODEUNIT* code = (const _Py_CODEUNIT*)PyBytes_AS_STRING(frame->f_code->co_code);
+    int at = frame->f_lasti;
+    if (frame->f_state != FRAME_EXECUTING || at < 2 || _Py_OPCODE(code[at]) != CALL_FUNCTION
+        || _Py_OPARG(code[at]) != 3 || _Py_OPCODE(code[at - 1]) != DUP_TOP || _Py_OPCODE(code[at - 2]) != DUP_TOP) {
+        return 0;
+    }
+    PyObject** stack = frame->f_valuestack;
+    for (int depth = 0; depth + 3 < frame->f_code->co_stacksize; depth++) {
+        if (stack[depth + 1] == Py_None && stack[depth + 2] == Py_None && stack[depth + 3] == Py_None) {
+            return depth;
+        }
+    }
+    return 0;
+}
+
+Py_ssize_t frame_slot_count(PyObject* object)
+{
+    PyFrameObject* frame = (PyFrameObject*)object;
+    return frame->f_valuestack - frame->f_localsplus + depth_below_with_exit(frame);
+}
+#endif
+
+PyObject* frame_slot(PyObject* frame, Py_ssize_t index, int* owned)
+{
+    *owned = 1;
+#if PY_VERSION_HEX >= 0x030E0000
+    _PyStackRef slot = ((PyFrameObject*)frame)->f_frame->localsplus[index];
+    if (PyStackRef_IsNull(slot) || PyStackRef_IsTaggedInt(slot)) {
+        return NULL;
+    }
+#ifndef Py_GIL_DISABLED
+    *owned = PyStackRef_RefcountOnObject(slot);
+#endif
+    return PyStackRef_AsPyObjectBorrow(slot);
+#elif PY_VERSION_HEX >= 0x030B0000
+    return ((PyFrameObject*)frame)->f_frame->localsplus[index];
+#else
+    return ((PyFrameObject*)frame)->f_localsplus[index];
+#endif
+}
+
+PyObject* frame_generator(PyObject* frame)
+{
+#if PY_VERSION_HEX >= 0x030B0000
+    PyObject* generator = PyFrame_GetGenerator((PyFrameObject*)frame);
+    Py_XDECREF(generator);
+    return generator;
+#else
+    return ((PyFrameObject*)frame)->f_gen;
+#endif
+}
+
+PyObject* frame_globals(PyObject* frame)
+{
+#if PY_VERSION_HEX >= 0x030B0000
+    return ((PyFrameObject*)frame)->f_frame->f_globals;
+#else
+    return ((PyFrameObject*)frame)->f_globals;
+#endif
+}

@@ -1,0 +1,57 @@
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, TypeVar, final
+
+_T = TypeVar("_T")
+
+HAS_LISTS: bool
+"""Whether the collector's generation lists are where the extension expects them."""
+
+class Busy(Exception):
+    """A collection is under way, so the lists must not be read. Try again when it is over."""
+
+@final
+class Watermark:
+    """Planted on creation. A loss is 0 for none, 1 a freeze, 2 a missed collection, 3 no memory."""
+
+    def remove(self) -> None: ...
+    def loss(self) -> int: ...
+    def pick_new(self, types: tuple[type, ...], found: list[Any]) -> int:
+        """Append the new instances of `types` to `found`, and return the loss."""
+
+    def rejuvenate(self) -> bool:
+        """Let the next gc.collect(1) cover all new objects. Return whether it will."""
+
+def pick_instances(types: tuple[type, ...], found: list[Any], tracked: list[Any] | None = None) -> None:
+    """Append the instances of `types` in `tracked`, or else in the collector's lists, to `found`."""
+
+def frame_slots(frame: FrameType) -> list[Any]:
+    """Return the frame's locals, cells and live stack entries, with None for an empty slot."""
+
+def instance_dict(instance: object) -> dict[Any, Any] | None:
+    """Return the real attribute dict, whatever the class makes of `__dict__`."""
+
+def bracket(function: Callable[..., Any], before: Callable[..., _T], after: Callable[[_T], object]) -> Any:
+    """Return `function` wrapped in `before` and `after`, with no frame. `before` gets its arguments."""
+
+def search(
+    scope: int,
+    targets: list[Any],
+    objects: list[Any],
+    *,
+    roots: list[Any],
+    frames: list[Any],
+    cuts: list[Any],
+    barriers: list[tuple[tuple[type, ...], int]],
+    hidden: list[Any],
+    wanted: tuple[type, ...],
+    array_type: type | None,
+    mark: Watermark | None,
+    tracked: list[Any] | None,
+) -> tuple[list[int], list[int], list[int], list[bool], list[int], list[int], bool]:
+    """Fill `objects` with the nodes on the paths to the targets; see csrc/heap/search.h.
+
+    Roots are (list of objects, level), frames (frame, level) and cuts (from, to, level). Returns each node's
+    parent and level, the targets' indexes, each node's newness, found and excess references, and whether a full
+    collection would run code.
+    """

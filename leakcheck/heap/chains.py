@@ -1,0 +1,155 @@
+"""Turns the paths of a search into chains and holder names."""
+
+import functools
+import types
+from collections.abc import Callable
+from typing import Any
+
+from leakcheck.heap import plain
+from leakcheck.heap.edges import LRU_CACHE, Edge, edges_from, unnamed
+from leakcheck.heap.own import Own
+from leakcheck.heap.search import Forest, Level
+from leakcheck.heap.stacks import module_of, thread_name
+from leakcheck.report import Chain, Link
+
+_HEAD, _TAIL = 24, 8
+"""The nodes kept at each end of a longer path."""
+
+_GAP = -1
+
+
+class Chains(Own):
+    """Edges are named on demand and once per parent, so the cost follows what is shown, not what was found."""
+
+    def __init__(self, forest: Forest, names: dict[int, str], describe: Callable[[Any], str | None]) -> None:
+        """`names` names roots by id. `describe` may say more about an object than its type's name."""
+        self.forest = forest
+        self._names = names
+        self._describe = describe
+        self._edges: dict[int, Edge] = {}
+        self._children: dict[int, list[int]] = {}
+        self._depths: list[int] = []
+        self._heads: list[int] = []
+        self.roots: list[int] = []
+        """The root above each node."""
+        for node, parent in enumerate(forest.parents):
+            depth = 0 if parent < 0 else self._depths[parent] + 1
+            self._depths.append(depth)
+            self._heads.append(node if depth < _HEAD else self._heads[parent])
+            self.roots.append(node if parent < 0 else self.roots[parent])
+            self._children.setdefault(parent, []).append(node)
+
+    def is_native(self, root: int) -> bool:
+        """Whether only native code, or a cycle that cannot be collected, holds a root."""
+        item = self.forest.objects[root]
+        if id(item) in self._names or plain.is_a(item, types.ModuleType):
+            return False
+        return type(item) is not types.FrameType or thread_name(item) is None
+
+    def path(self, node: int) -> list[int]:
+        """Return the nodes from the root down to `node`, without the middle of a long path."""
+        return [step for step in self._path(node) if step != _GAP]
+
+    def _path(self, node: int) -> list[int]:
+        upward: list[int] = []
+        while node >= 0:
+            if len(upward) == _TAIL and self._depths[node] > _HEAD:
+                upward.append(_GAP)
+                node = self._heads[node]
+            upward.append(node)
+            node = self.forest.parents[node]
+        return upward[::-1]
+
+    def edge(self, node: int) -> Edge:
+        """Return the edge that arrives at `node`."""
+        if node not in self._edges:
+            parent = self.forest.parents[node]
+            if parent < 0:
+                self._edges[node] = self._root_edge(node)
+            else:
+                self._name_children(parent)
+        return self._edges[node]
+
+    def _name_children(self, parent: int) -> None:
+        objects, parents = self.forest.objects, self.forest.parents
+        above = parents[parent]
+        further = parents[above] if above >= 0 else -1
+        context = [objects[node] if node >= 0 else plain.MISSING for node in (parent, above, further)]
+        waiting = {id(objects[child]): child for child in self._children[parent]}
+        for child, edge in edges_from(context[0], context[1], context[2], set(waiting)):
+            if id(child) in waiting:
+                self._edges[waiting.pop(id(child))] = edge
+                if not waiting:
+                    break
+        for node in waiting.values():
+            self._edges[node] = unnamed(objects[parent], objects[node])
+
+    def _root_edge(self, root: int) -> Edge:
+        item = self.forest.objects[root]
+        if id(item) in self._names:
+            return Edge(self._names[id(item)], is_plumbing=type(item) is dict and "__builtins__" in item)
+        if plain.is_a(item, types.ModuleType):
+            return Edge(plain.module_name(plain.attributes(item) or {}), is_plumbing=True)
+        if not self.is_native(root):
+            return Edge(f"{module_of(item)}.{plain.shorten(item.f_code.co_name)}()")
+        is_garbage = self.forest.levels[root] == Level.NEVER
+        return Edge(f"<{'uncollectable' if is_garbage else 'native'} {plain.describe(item)}>")
+
+    def target(self, node: int) -> str:
+        """Return what `node` is."""
+        item = self.forest.objects[node]
+        if type(item) is types.FrameType:
+            thread = thread_name(item)
+            where = "" if thread is None else f", running in thread {plain.key_text(thread)}"
+            return f"frame of {plain.shorten(item.f_code.co_name)}(){where}"
+        text = self._describe(item) or plain.describe(item)
+        if self.forest.parents[node] < 0 and (excess := self.forest.excess[node]) > 0 and self.is_native(node):
+            text += f", {excess} reference{'s' * (excess > 1)} unaccounted for"
+        return text
+
+    def _steps(self, node: int) -> list[tuple[int, str, bool]]:
+        """Return (node, text, is_item) for each step that is shown."""
+        steps: list[tuple[int, str, bool]] = []
+        text, is_item = "", False
+        for step in self._path(node):
+            if step == _GAP:
+                steps.append((_GAP, "...", True))
+                continue
+            edge = self.edge(step)
+            if edge.restarts:
+                steps, text, is_item = [], "", False
+            text, is_item = text + edge.text, is_item or edge.is_item
+            if step == node or not edge.is_plumbing:
+                steps.append((step, text or ".__dict__", is_item))
+                text, is_item = "", False
+        return steps
+
+    def line(self, node: int) -> str:
+        """Return the one-line form of the chain to `node`."""
+        return "".join(text for _, text, _ in self._steps(node))
+
+    def chain(self, node: int) -> Chain:
+        skipped = self._depths[node] + 1 - _HEAD - _TAIL
+        return Chain(
+            Link(text, f"{skipped} more steps" if step == _GAP else self.target(step))
+            for step, text, _ in self._steps(node)
+        )
+
+    def holder(self, node: int) -> tuple[str, int]:
+        """Return the name of the holder of `node`, and the holder's own node.
+
+        The name ends at the first collection, and at an object whose insides are not the user's.
+        """
+        name, last = "", node
+        for step, text, is_item in self._steps(node):
+            if is_item:
+                break
+            name, last = name + text, step
+            if plain.is_a(self.forest.objects[step], self._sealed):
+                break
+        return name, last
+
+    @functools.cached_property
+    def _sealed(self) -> tuple[type, ...]:
+        mocks = plain.loaded_types("unittest.mock.NonCallableMock", "mock.mock.NonCallableMock")
+        return (BaseException, types.TracebackType, types.GeneratorType, LRU_CACHE, *mocks)

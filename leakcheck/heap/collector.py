@@ -1,0 +1,96 @@
+"""Running CPython's collector so that it really runs, and finding out which scanner this interpreter allows."""
+
+import functools
+import gc
+import os
+import sys
+import sysconfig
+import time
+from collections.abc import Callable
+from typing import Literal, TypeVar
+
+from leakcheck.heap import _native
+from leakcheck.heap.own import Objects
+
+_T = TypeVar("_T")
+_PATIENCE_SECONDS = 2.0
+
+
+class UnmeasurableError(Exception):
+    """The check cannot give a verdict. The message is the reason."""
+
+
+def when_idle(attempt: Callable[[], _T]) -> _T:
+    """Call `attempt` until it no longer raises `Busy`, which lasts while another thread runs finalizers."""
+    deadline = 0.0
+    while True:
+        try:
+            return attempt()
+        except _native.Busy:
+            deadline = deadline or time.monotonic() + _PATIENCE_SECONDS
+            if time.monotonic() > deadline:
+                raise UnmeasurableError(
+                    "a garbage collection was under way and did not end; is the check inside a finalizer?"
+                ) from None
+        time.sleep(0.001)
+
+
+def collect(generation: int = 2) -> int:
+    """Collect, and return the number of garbage objects."""
+
+    def attempt() -> int:
+        # gc.collect() silently does nothing while another thread collects: only the statistics show it.
+        before = gc.get_stats()[generation]["collections"]
+        debug = gc.get_debug()
+        if debug:
+            gc.set_debug(0)  # DEBUG_SAVEALL would keep the garbage, and the others would print
+        try:
+            freed = gc.collect(generation)
+            if gc.get_stats()[generation]["collections"] == before:
+                raise _native.Busy
+        finally:
+            if debug:
+                gc.set_debug(debug)
+        return freed
+
+    return when_idle(attempt)
+
+
+def _promotes_in_order() -> bool:
+    probe: list[object] = []
+    collect(0)
+    return any(item is probe for item in gc.get_objects(1))
+
+
+@functools.cache
+def scanner() -> Literal["watermark", "census"]:
+    """Return the scanner in use. LEAKCHECK_SCANNER=census asks for the slow one that reads no collector lists."""
+    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+        raise UnmeasurableError(
+            "free-threaded Python cannot hold its heap still for a scan; use a build with the GIL"
+        )
+    asked = os.environ.get("LEAKCHECK_SCANNER") or "watermark"
+    if asked not in ("watermark", "census"):
+        raise ValueError(f"LEAKCHECK_SCANNER={asked!r} is unknown: use 'watermark' or 'census'")
+    # Another thread's collection can spoil a trial, but an incremental collector fails every one.
+    if asked == "watermark" and _native.HAS_LISTS and any(_promotes_in_order() for _ in range(5)):
+        return "watermark"
+    return "census"
+
+
+def tracked_objects() -> list[object] | None:
+    """Return every tracked object for native code to go through, or None where it can read the lists itself."""
+    return gc.get_objects() if scanner() == "census" else None
+
+
+def instances(types: tuple[type, ...]) -> Objects:
+    """Return the live instances of `types`, uncollected garbage included. Any thread may call it."""
+    found = Objects()
+    when_idle(lambda: _native.pick_instances(types, found, tracked_objects()))
+    return found
+
+
+def array_type() -> type | None:
+    """Return numpy.ndarray if NumPy is loaded."""
+    found = getattr(sys.modules.get("numpy"), "ndarray", None)
+    return found if isinstance(found, type) and found.__module__ == "numpy" else None

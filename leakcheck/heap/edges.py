@@ -1,0 +1,158 @@
+"""Names the edges out of one object, in words that the user can search their code for."""
+
+import collections
+import contextvars
+import functools
+import gc
+import itertools
+import threading
+import types
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from leakcheck.heap import plain
+from leakcheck.heap.collector import array_type
+from leakcheck.heap.plain import is_a
+from leakcheck.heap.stacks import local_variables
+
+
+class Edge(NamedTuple):
+    text: str
+    is_item: bool = False
+    """It leads into a collection, so it differs from run to run and is no part of a holder's name."""
+    is_plumbing: bool = False
+    """It leads to something that the user never wrote, such as a `__dict__`. Its text joins the next edge's."""
+    restarts: bool = False
+    """It leads to a module, where a shorter chain can start."""
+
+
+PLUMBING = Edge("", is_plumbing=True)
+LRU_CACHE: type = type(functools.lru_cache(print))
+
+_FRAME_OWNERS = {types.GeneratorType: "gi_frame", types.CoroutineType: "cr_frame"}
+_FRAME_OWNERS[types.AsyncGeneratorType] = "ag_frame"
+_NATIVE_ATTRIBUTES: dict[type, tuple[str, ...]] = {
+    BaseException: ("__traceback__", "__cause__", "__context__", "args"),
+    types.FunctionType: ("__defaults__", "__kwdefaults__"),
+    types.TracebackType: ("tb_next", "tb_frame"),
+    types.FrameType: ("f_back",),
+    types.BuiltinFunctionType: ("__self__",),
+}
+
+Edges = Iterator[tuple[Any, Edge]]
+
+
+def unnamed(parent: object, child: object) -> Edge:
+    """Return the edge for a reference that no attribute or item shows."""
+    if type(parent) is LRU_CACHE:
+        return Edge(".<cache>", is_item=True)
+    if type(child) is dict or type(child) is list or plain.type_name(child).startswith("hamt"):
+        return PLUMBING
+    return Edge(".<internal>", is_item=True)
+
+
+def edges_from(parent: Any, above: Any, further: Any, wanted: set[int]) -> Edges:
+    """Yield (child, edge) for the children whose ids are `wanted`, best name first.
+
+    `above` and `further` come before `parent` on the path.
+    """
+    if is_a(parent, dict) and _is_namespace(parent, above, further):
+        yield from _attribute_edges(parent, wanted)
+    elif type(parent) is dict and is_a(above, threading.local):
+        yield from ((namespace, PLUMBING) for namespace in list(parent.values()))
+    elif type(above) is types.FunctionType and parent is above.__closure__:
+        for name, cell in zip(above.__code__.co_freevars, parent, strict=False):
+            yield cell, Edge(f".<closure {name}>", is_plumbing=True)
+    elif type(parent) is types.CellType:
+        yield plain.unwrap_cell(parent), Edge("")
+    else:
+        yield from _frame_edges(parent)
+        yield from _member_edges(parent, wanted)
+        yield from _item_edges(parent, wanted)
+
+
+def _is_namespace(candidate: dict[Any, Any], above: Any, further: Any) -> bool:
+    if is_a(further, threading.local) and type(above) is dict:
+        return candidate is not plain.attributes(above)
+    if type(above) is types.FunctionType and candidate is above.__globals__:
+        return True
+    if type(above) is types.FrameType and candidate is above.f_globals:
+        return True
+    if above is plain.MISSING:
+        return dict.__contains__(candidate, "__builtins__")  # the globals of code outside any module
+    return candidate is plain.attributes(above)
+
+
+def _attribute_edges(namespace: dict[Any, Any], wanted: set[int]) -> Edges:
+    for name, value in _snapshot(dict.items(namespace)):
+        if id(value) in wanted:
+            yield value, Edge(f".{plain.shorten(name)}" if type(name) is str else f"[{plain.key_text(name)}]")
+
+
+def _snapshot(items: Any) -> list[Any]:
+    """Copy a collection that another thread may be changing."""
+    for _ in range(5):
+        try:
+            return list(items)
+        except RuntimeError:
+            continue
+    return []
+
+
+def _frame_edges(parent: Any) -> Edges:
+    frame = getattr(parent, _FRAME_OWNERS[type(parent)]) if is_a(parent, tuple(_FRAME_OWNERS)) else parent
+    if type(frame) is types.FrameType:
+        if frame is not parent:
+            yield frame, PLUMBING
+        for name, value in local_variables(frame).items():
+            yield value, Edge(f".<local {name}>", is_plumbing=type(value) is types.CellType)
+        yield frame.f_globals, _to_module(frame.f_globals)
+
+
+def _to_module(namespace: dict[Any, Any]) -> Edge:
+    return Edge(plain.module_name(namespace), is_plumbing=True, restarts=True)
+
+
+def _member_edges(parent: Any, wanted: set[int]) -> Edges:
+    if type(parent) is types.FunctionType:
+        yield parent.__closure__, PLUMBING
+        yield parent.__globals__, _to_module(parent.__globals__)
+    if (namespace := plain.attributes(parent)) is not None:
+        yield namespace, _to_module(namespace) if is_a(parent, types.ModuleType) else PLUMBING
+        yield from _attribute_edges(namespace, wanted)  # since 3.11 an instance can hold its attributes inline
+    for cls in plain.lineage(type(parent))[:-1]:
+        members = plain.class_members(cls)
+        safe = next((names for base, names in _NATIVE_ATTRIBUTES.items() if base is cls), ())
+        for name, member in _snapshot(members.items()):
+            if type(member) is types.MemberDescriptorType or name in safe:
+                yield plain.read_member(member, parent), Edge(f".{name}")
+    yield type(parent), Edge(".__class__")
+
+
+def _item_edges(parent: Any, wanted: set[int]) -> Edges:
+    if is_a(parent, dict):
+        for key, value in _snapshot(dict.items(parent)):
+            if id(value) in wanted:
+                yield value, Edge(f"[{plain.key_text(key)}]", is_item=True)
+            if id(key) in wanted:
+                yield key, Edge(".<key>", is_item=True)
+    elif is_a(parent, (set, frozenset)):
+        members = (set if is_a(parent, set) else frozenset).__iter__(parent)
+        yield from ((item, Edge(".<member>", is_item=True)) for item in _snapshot(members))
+    elif plain.type_name(parent).startswith("hamt"):  # the tree in a contextvars.Context: values precede their keys
+        for value, key in itertools.pairwise(gc.get_referents(parent)):
+            if type(key) is contextvars.ContextVar:
+                yield value, Edge(f".<context variable {plain.shorten(key.name)}>")
+    elif (array := array_type()) is not None and is_a(parent, array):
+        members = plain.class_members(array)
+        yield members["base"].__get__(parent), Edge(".base")
+        if members["dtype"].__get__(parent).kind == "O":
+            yield from _numbered(members["flat"].__get__(parent), wanted)
+    else:
+        for sequence in (list, tuple, collections.deque):
+            if is_a(parent, sequence):
+                yield from _numbered(_snapshot(sequence.__iter__(parent)), wanted)
+
+
+def _numbered(items: Any, wanted: set[int]) -> Edges:
+    return ((item, Edge(f"[{n}]", is_item=True)) for n, item in enumerate(items) if id(item) in wanted)

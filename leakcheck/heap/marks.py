@@ -1,0 +1,117 @@
+"""Marks: which objects were made since a point in time."""
+
+import contextlib
+import gc
+import weakref
+from abc import ABC, abstractmethod
+from typing import Any
+
+from leakcheck.heap import _native
+from leakcheck.heap.collector import UnmeasurableError, collect, instances, scanner, when_idle
+from leakcheck.heap.own import Objects, Own
+
+_FROZEN = "gc.freeze() or gc.unfreeze() ran during the check; call it before the check instead"
+_LOSSES = {
+    1: _FROZEN,
+    2: "a full collection ran while leakcheck's entry was missing from gc.callbacks; do not clear that list",
+    3: "there was no memory to note the new objects during a full collection",
+}
+
+
+class Mark(Own, ABC):
+    __slots__ = ()
+
+    watermark: _native.Watermark | None
+
+    @abstractmethod
+    def new_objects(self, types: tuple[type, ...]) -> Objects:
+        """Return the instances of `types` made since the mark, uncollected garbage included."""
+
+    @abstractmethod
+    def collect_new(self) -> int:
+        """Free the garbage among the new objects, and return how many objects it had."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Undo all that the mark changed. Closing twice is harmless."""
+
+
+def open_mark(types: tuple[type, ...]) -> Mark:
+    """Mark this moment. The mark may be asked about `types`, and about types that are defined later."""
+    return WatermarkMark() if scanner() == "watermark" else CensusMark(types)
+
+
+class WatermarkMark(Mark):
+    """Costs as much as what was made since; see csrc/heap/watermark.h."""
+
+    __slots__ = ("watermark",)
+    watermark: _native.Watermark
+
+    def __init__(self) -> None:
+        # Planting moves the young objects to the oldest generation. Garbage among them would wait there for a full
+        # collection, and pile up over a suite.
+        if gc.isenabled() and not gc.get_debug():
+            gc.collect(1)
+        self.watermark = when_idle(_native.Watermark)
+
+    def new_objects(self, types: tuple[type, ...]) -> Objects:
+        found = Objects()
+        if loss := when_idle(lambda: self.watermark.pick_new(types, found)):
+            raise UnmeasurableError(_LOSSES[loss])
+        return found
+
+    def collect_new(self) -> int:
+        return collect(1 if self.watermark.rejuvenate() else 2)
+
+    def close(self) -> None:
+        self.watermark.remove()
+
+
+class CensusMark(Mark):
+    """Costs as much as the heap: remembers every old instance, by a weak reference since addresses are reused."""
+
+    __slots__ = ("_cleared", "_frozen", "_old")
+    watermark = None
+
+    def __init__(self, types: tuple[type, ...]) -> None:
+        self._old: dict[int, weakref.ref[Any] | None] = {}
+        self._cleared: list[Any] = []
+        self._frozen = gc.get_freeze_count()
+        gc.callbacks.append(self._on_collection)
+        self._remember(instances(types))
+
+    def _remember(self, objects: Objects) -> None:
+        for item in objects:
+            try:
+                self._old[id(item)] = weakref.KeyedRef(item, self._cleared.append, (id(item), type(item)))
+            except TypeError:
+                self._old[id(item)] = None
+
+    def _on_collection(self, phase: str, info: dict[str, int]) -> None:
+        # A collection clears the weak references to garbage before a finalizer resurrects it, and an old object
+        # would then look new. What still lives at such an address when the collection stops is the old object.
+        lost = {reference.key for reference in self._cleared} if phase == "stop" else None
+        self._cleared.clear()
+        if lost:
+            found = instances(tuple({kind for _, kind in lost}))
+            self._remember(Objects(item for item in found if (id(item), type(item)) in lost))
+
+    def _is_old(self, item: object) -> bool:
+        if id(item) not in self._old:
+            return False
+        reference = self._old[id(item)]
+        return reference is None or reference() is item
+
+    def new_objects(self, types: tuple[type, ...]) -> Objects:
+        frozen = gc.get_freeze_count()  # frozen objects are missing from a census; the count falls as they die
+        if frozen > self._frozen or (self._frozen and not frozen):
+            raise UnmeasurableError(_FROZEN)
+        return Objects(item for item in instances(types) if not self._is_old(item))
+
+    def collect_new(self) -> int:
+        return collect()
+
+    def close(self) -> None:
+        with contextlib.suppress(ValueError):
+            gc.callbacks.remove(self._on_collection)
+        self._old.clear()

@@ -1,0 +1,135 @@
+"""The path search: one pass that finds the least excused path to every target."""
+
+import sys
+from collections.abc import Callable
+from enum import IntEnum
+from types import FrameType, ModuleType
+from typing import Any
+
+from leakcheck.heap import _native
+from leakcheck.heap.collector import array_type, tracked_objects, when_idle
+from leakcheck.heap.marks import Mark
+from leakcheck.heap.own import Objects, Own
+from leakcheck.heap.stacks import innermost_frames, module_of, outward
+
+_OWN_MODULES = ("leakcheck.heap.", "leakcheck.tf.", "leakcheck.engine.")
+
+
+class Level(IntEnum):
+    """How excused a path is. It has the highest level of its root and edges."""
+
+    HELD = 0
+    FIRST_USE = 1
+    IGNORED = 2
+    LIBRARY = 3
+    EXEMPT = 4
+    NEVER = 7
+    """Not followed at all. As a result: the object is garbage."""
+
+
+class Scope(IntEnum):
+    LOCAL = 0
+    """The new objects alone. A target with a level above HELD has that level in the whole heap too."""
+    REACHABLE = 1
+    """Paths of level HELD from modules and stacks. Stops when all targets are found."""
+    WHOLE = 2
+    """Also native roots, excused paths and garbage."""
+
+
+class Query(Own):
+    """What a search treats specially. By default it starts from all modules and stacks, at level HELD."""
+
+    def __init__(self) -> None:
+        self.names: dict[int, str] = {}
+        """The names of the roots, by id."""
+        self.roots = Objects()
+        self.cuts = Objects()
+        self.barriers: list[tuple[tuple[type, ...], int]] = []
+        """Types whose instances only a path of this level or above enters."""
+        self.hidden: list[Any] = []
+        """Descriptors of native attributes that hold a reference which the collector may not be shown."""
+        self.frame_level: Callable[[FrameType], Level] = lambda frame: Level.HELD
+        """The level of a frame of this thread."""
+
+    def add_root(self, root: object, level: Level, name: str) -> None:
+        """Start paths at `root`, and let none enter it. The first word on an object stands."""
+        self.names.setdefault(id(root), name)
+        self.roots.append((Objects([root]), level))
+
+    def add_cut(self, source: object, destination: object, level: Level) -> None:
+        """Give a level to the edge from `source`, or from its attribute dict, to `destination`."""
+        self.cuts.append((source, destination, level))
+        if (attributes := _native.instance_dict(source)) is not None:
+            self.cuts.append((attributes, destination, level))
+
+
+class Forest(Own):
+    """The paths to the targets. Nodes are indexes into the lists, and a parent comes before its children."""
+
+    __slots__ = ("excess", "found", "garbage_acts", "is_new", "levels", "objects", "parents", "targets")
+
+    objects: Objects
+    parents: list[int]
+    """-1 for a root."""
+    levels: list[int]
+    targets: list[int]
+    is_new: list[bool]
+    """Known under a watermark only."""
+    found: list[int]
+    """The references to the node that the search saw."""
+    excess: list[int]
+    """The references that it did not. After a WHOLE search, native code holds them."""
+    garbage_acts: bool
+    """Whether a full collection would run finalizers or callbacks, and so could change the result."""
+
+
+def _add_frames(frames: Objects, query: Query, scope: Scope) -> None:
+    stacks = [] if scope is Scope.LOCAL else list(innermost_frames().values())
+    for innermost in (sys._getframe(1), *stacks):
+        is_ours = not frames
+        for frame in outward(innermost):
+            if module_of(frame).startswith(_OWN_MODULES):
+                level = Level.NEVER
+            else:
+                level = query.frame_level(frame) if is_ours else Level.HELD
+            if level is not Level.HELD or scope is not Scope.LOCAL:
+                frames.append((frame, level))
+
+
+def search(
+    targets: Objects, query: Query, scope: Scope, mark: Mark | None = None, wanted: tuple[type, ...] = ()
+) -> Forest:
+    """Find the paths to `targets` and to all instances of `wanted`, which need not be tracked by the collector."""
+    forest = Forest()
+    forest.objects = Objects()
+    roots, frames = Objects(query.roots), Objects()
+    if scope is not Scope.LOCAL:
+        # A module enters this order when its import ends, so a global's home comes before those that import it.
+        modules = sys.modules.copy()
+        roots.append((Objects(modules.values()), Level.HELD))
+        query.names.update((id(m), name) for name, m in modules.items() if not issubclass(type(m), ModuleType))
+
+    def attempt() -> tuple[list[int], list[int], list[int], list[bool], list[int], list[int], bool]:
+        return _native.search(
+            scope,
+            targets,
+            forest.objects,
+            roots=roots,
+            frames=frames,
+            cuts=query.cuts,
+            barriers=[*query.barriers, ((Own,), Level.NEVER)],
+            hidden=query.hidden,
+            wanted=wanted,
+            array_type=array_type(),
+            mark=mark and mark.watermark,
+            tracked=tracked_objects() if scope is Scope.WHOLE else None,
+        )
+
+    try:
+        _add_frames(frames, query, scope)
+        result = when_idle(attempt)
+    finally:
+        frames.clear()  # it holds this very frame, and the cycle would keep the targets alive
+    forest.parents, forest.levels, forest.targets, forest.is_new, forest.found, forest.excess = result[:6]
+    forest.garbage_acts = result[6]
+    return forest

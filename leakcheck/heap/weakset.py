@@ -1,0 +1,36 @@
+"""A set of objects by identity that keeps none of them alive."""
+
+import contextlib
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+from leakcheck.heap.own import Objects, Own
+
+
+class WeakObjects(Own):
+    """Unlike `weakref.WeakSet` it calls neither `__hash__` nor `__eq__`, which tensors refuse or overload.
+
+    Objects that allow no weak reference are left out.
+    """
+
+    __slots__ = ("_references",)
+
+    def __init__(self, objects: Iterable[Any] = ()) -> None:
+        self._references: dict[int, weakref.ref[Any]] = {}
+        self.update(objects)
+
+    def update(self, objects: Iterable[Any]) -> None:
+        for item in objects:
+            with contextlib.suppress(TypeError):
+                self._references[id(item)] = weakref.ref(item)
+
+    def alive(self) -> Objects:
+        return Objects(item for reference in self._references.values() if (item := reference()) is not None)
+
+    def __contains__(self, item: object) -> bool:
+        reference = self._references.get(id(item))
+        return reference is not None and reference() is item
+
+    def __bool__(self) -> bool:
+        return bool(self._references)

@@ -1,0 +1,99 @@
+"""Combines reports by holder. The result does not depend on the order in which they come."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+
+from leakcheck.render.text import ranked
+from leakcheck.report import DEFAULT_FAIL_ON, DeviceUsage, Finding, ReportData, Series, Unmeasured
+
+_Pairs = tuple[tuple[str, int], ...]
+
+
+def _add(first: _Pairs, second: _Pairs) -> _Pairs:
+    totals = Counter(dict(first))
+    totals.update(dict(second))
+    return tuple(sorted(totals.items(), key=lambda pair: (-pair[1], pair[0])))
+
+
+class _Holder:
+    """The sum of one holder's findings. It shows the chain of the largest."""
+
+    def __init__(self, finding: Finding) -> None:
+        self.shown = self.total = finding
+        self.tests = set(finding.tests)
+
+    def add(self, finding: Finding) -> None:
+        self.shown = min(self.shown, finding, key=lambda f: (-f.nbytes, -f.count, f.tests, f.chain))
+        self.tests.update(finding.tests)
+        total = self.total
+        self.total = replace(
+            total,
+            count=total.count + finding.count,
+            nbytes=total.nbytes + finding.nbytes,
+            objects=_add(total.objects, finding.objects),
+            devices=_add(total.devices, finding.devices),
+            sites=_add(total.sites, finding.sites),
+        )
+
+    def finding(self) -> Finding:
+        shown = self.shown
+        tests = tuple(sorted(self.tests))
+        return replace(self.total, chain=shown.chain, hint=shown.hint, notes=shown.notes, rate=shown.rate, tests=tests)
+
+
+class Merger:
+    """Takes reports one at a time and keeps nothing of those that are clean."""
+
+    def __init__(self) -> None:
+        self._findings: dict[tuple[str, str], _Holder] = {}
+        self._excused: dict[tuple[str, str], _Holder] = {}
+        self._unmeasured: set[Unmeasured] = set()
+        self._devices: dict[tuple[str, str], DeviceUsage] = {}
+        self._series: list[Series] = []
+        self._notes: set[str] = set()
+        self._fail_on: frozenset[str] | None = None
+        self._checked = 0
+
+    def add(self, report: ReportData) -> None:
+        for findings, holders in ((report.findings, self._findings), (report.excused, self._excused)):
+            for finding in findings:
+                finding = finding if finding.tests else replace(finding, tests=(report.subject,))
+                if (key := (finding.kind, finding.fingerprint)) in holders:
+                    holders[key].add(finding)
+                else:
+                    holders[key] = _Holder(finding)
+        for usage in report.devices:
+            self._add_usage(usage)
+        self._unmeasured.update(report.unmeasured)
+        self._series += report.series
+        self._notes.update(report.notes)
+        self._fail_on = report.fail_on | (self._fail_on or frozenset())
+        self._checked += report.checked
+
+    def _add_usage(self, usage: DeviceUsage) -> None:
+        key = (usage.device, usage.reader)
+        if known := self._devices.get(key):
+            highest = max(known, usage, key=lambda u: (u.peak or 0, u.peak is not None, u.limit or 0))
+            usage = replace(highest, growth=known.growth + usage.growth)
+        self._devices[key] = usage
+
+    def result(self, subject: str) -> ReportData:
+        return ReportData(
+            subject,
+            findings=tuple(ranked(tuple(holder.finding() for holder in self._findings.values()))),
+            excused=tuple(ranked(tuple(holder.finding() for holder in self._excused.values()))),
+            unmeasured=tuple(sorted(self._unmeasured, key=lambda entry: (entry.subject, entry.reason))),
+            devices=tuple(usage for _, usage in sorted(self._devices.items())),
+            series=tuple(sorted(self._series, key=lambda series: (series.name, series.labels, series.points))),
+            fail_on=DEFAULT_FAIL_ON if self._fail_on is None else self._fail_on,
+            checked=self._checked,
+            notes=tuple(sorted(self._notes)),
+        )
+
+
+def merge(reports: Iterable[ReportData], subject: str) -> ReportData:
+    merger = Merger()
+    for report in reports:
+        merger.add(report)
+    return merger.result(subject)

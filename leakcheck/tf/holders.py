@@ -1,0 +1,67 @@
+"""The table of known holders in use: the built-in rows and a project's own."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from leakcheck.heap import plain
+from leakcheck.tf.known import BUILT_IN, KnownHolder
+
+_DOTTED = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)+")
+_rows = list(BUILT_IN)
+
+
+def register_holder(
+    path: str,
+    *,
+    kind: str = "library",
+    reason: str = "",
+    way_out: str = "",
+    versions: str = "",
+    attributes: str | Iterable[str] = (),
+) -> KnownHolder:
+    """Tell leakcheck of a holder that is no test's fault, such as a library's cache.
+
+    `path` is the dotted name of a global, as in "mylib.cache.TABLE". With `attributes` it names a class, and those
+    attributes of its long-lived instances are the holders. `kind` is "library" or "first-use".
+    """
+    if not isinstance(path, str) or not _DOTTED.fullmatch(path):
+        raise ValueError(f"a known holder is a dotted name such as 'mylib.cache.TABLE', not {path!r}")
+    if kind not in ("library", "first-use"):
+        raise ValueError(f"the kind of a known holder is 'library' or 'first-use', not {kind!r}")
+    names = (attributes,) if isinstance(attributes, str) else tuple(attributes)
+    row = KnownHolder(path, kind, reason or "The project lists this holder as known.", way_out, versions, names)
+    if row not in _rows:
+        _rows.append(row)
+    return row
+
+
+def unregister_holder(row: KnownHolder) -> None:
+    if row in _rows:
+        _rows.remove(row)
+
+
+def rows() -> list[KnownHolder]:
+    return _rows
+
+
+def _resolved(of_instances: bool) -> Iterator[tuple[Any, KnownHolder]]:
+    for row in _rows:
+        if bool(row.attributes) == of_instances:
+            found = plain.loaded(row.path)
+            if found is not plain.MISSING and found is not None:
+                yield found, row
+
+
+def global_holders() -> list[tuple[Any, KnownHolder]]:
+    """Return the object behind each row that names a global which exists now."""
+    return list(_resolved(of_instances=False))
+
+
+def owner_rows() -> list[tuple[type, KnownHolder]]:
+    """Return the class behind each row that names attributes of a class which is loaded now."""
+    return [(found, row) for found, row in _resolved(of_instances=True) if plain.is_a(found, type)]
+
+
+def owner_types() -> tuple[type, ...]:
+    return tuple(owner for owner, _ in owner_rows())

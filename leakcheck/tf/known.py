@@ -1,0 +1,170 @@
+"""The holders in TensorFlow and its libraries that are known, and why each is not the test's fault."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class KnownHolder:
+    path: str
+    """The dotted name of a global, or with `attributes` of a class."""
+    kind: str
+    """Either "library", which grows with every call, or "first-use", which is built once."""
+    reason: str
+    way_out: str = ""
+    versions: str = ""
+    """Where it was seen."""
+    attributes: tuple[str, ...] = ()
+    """The attributes that hold, on instances that are older than the check. "*" is all of them."""
+    variables_only: bool = False
+    """Only variables are excused; a tensor held the same way is a leak."""
+
+
+_TF = "tensorflow.python"
+_ALL = "TensorFlow 2.16 to 2.22"
+
+DEFAULT_GRAPH = KnownHolder(
+    "tf.compat.v1.get_default_graph()",
+    "library",
+    "The global default graph keeps every v1 op, and the closure of every eager py_function, until it is replaced.",
+    "Build the ops under `with tf.Graph().as_default():`, or leave fresh_graph on.",
+    _ALL,
+)
+
+TRACES = KnownHolder(
+    f"{_TF}.eager.polymorphic_function.polymorphic_function.Function",
+    "first-use",
+    "A long-lived tf.function keeps its first trace.",
+    "Something makes it trace again on every call: give it an input_signature, and pass tensors, not Python values.",
+    _ALL,
+    (
+        "_function_cache",
+        "_concrete_variable_creation_fn",
+        "_variable_creation_config",
+        "_no_variable_creation_config",
+        "_function_captures",
+        "_descriptor_cache",
+        "_lifted_initializer_graph",
+        "_graph_deleter",
+    ),
+)
+
+BOOKKEEPING = (
+    "_self_unconditional_checkpoint_dependencies",
+    "_self_unconditional_dependency_names",
+    "_self_tracked_trackables",
+    "_obj_reference_counts_dict",
+    "_tracker",
+    "_tracked",
+)
+"""Where a trackable object lists its attributes a second time. They are excused along with a row's attributes."""
+
+_MODELS = ("keras.src.trainers.trainer.Trainer", "tf_keras.src.engine.training.Model")
+_OPTIMIZERS = (
+    "keras.src.optimizers.base_optimizer.BaseOptimizer",
+    "tf_keras.src.optimizers.optimizer._BaseOptimizer",
+    "tf_keras.src.optimizers.legacy.optimizer_v2.OptimizerV2",
+    f"{_TF}.training.optimizer.Optimizer",
+)
+
+BUILT_IN = (
+    KnownHolder(
+        f"{_TF}.framework.ops.gradient_registry",
+        "library",
+        "TensorFlow registers every traced custom gradient for good, and with it the graph that it closes over. "
+        "Swish, tf.recompute_grad and a mirrored fit do this.",
+        "Trace once and reuse the model or function. For swish, use `lambda x: x * tf.sigmoid(x)`.",
+        _ALL,
+    ),
+    KnownHolder(
+        f"{_TF}.ops.script_ops.tape_cache",
+        "library",
+        "A py_function that runs under a GradientTape keeps its inputs and outputs until its gradient is taken.",
+        "Take the gradient, or call it under tape.stop_recording().",
+        _ALL,
+    ),
+    KnownHolder(
+        f"{_TF}.distribute.mirrored_run._cfer_fn_cache",
+        "library",
+        "strategy.run() caches every tf.function that it is given, and the entry keeps its own key alive.",
+        "Call strategy.run() inside the tf.function instead of passing one to it.",
+        _ALL,
+    ),
+    KnownHolder(
+        "tensorflow_probability.python.bijectors.bijector.Bijector._cache",
+        "library",
+        "TensorFlow Probability caches the inputs and outputs of bijectors, and with traced ones their graphs.",
+        "Trace once and reuse the function.",
+        "TensorFlow Probability 0.25",
+    ),
+    KnownHolder(
+        f"{_TF}.eager.forwardprop._jvp_function_cache",
+        "first-use",
+        "Forward-mode differentiation traces a function for each kind of op once.",
+        versions=_ALL,
+    ),
+    KnownHolder(
+        f"{_TF}.ops.stateful_random_ops.global_generator",
+        "first-use",
+        "The global tf.random.Generator is made on first use.",
+        versions=_ALL,
+    ),
+    KnownHolder(
+        "keras.src.backend.common.global_state.GLOBAL_STATE_TRACKER.global_seed_generator",
+        "first-use",
+        "Keras makes its global seed generator on first use.",
+        versions="Keras 3",
+    ),
+    KnownHolder(
+        "tf_keras.src.backend._GRAPH",
+        "first-use",
+        "tf_keras makes its scratch graph on first use.",
+        "Call tf_keras.backend.clear_session().",
+        "tf_keras 2.16 to 2.22",
+    ),
+    TRACES,
+    KnownHolder(
+        f"{_TF}.eager.polymorphic_function.concrete_function.ConcreteFunction",
+        "first-use",
+        "A long-lived trace builds its gradient functions when it is first differentiated.",
+        versions=_ALL,
+        attributes=("*",),
+    ),
+    *(
+        KnownHolder(
+            model,
+            "first-use",
+            "A long-lived model builds its step functions in its first fit, evaluate or predict.",
+            "Compile the model once, and give it inputs of one shape.",
+            "Keras 3, tf_keras",
+            ("train_function", "train_tf_function", "test_function", "predict_function"),
+        )
+        for model in _MODELS
+    ),
+    *(
+        KnownHolder(
+            model,
+            "first-use",
+            "A long-lived model builds its metrics and optimizer slots in its first step.",
+            "Compile the model once.",
+            "Keras 3, tf_keras",
+            (
+                *("optimizer", "_compile_loss", "_compile_metrics", "_loss_tracker", "_metrics"),
+                *("compiled_loss", "compiled_metrics", "_steps_per_execution"),
+            ),
+            variables_only=True,
+        )
+        for model in _MODELS
+    ),
+    *(
+        KnownHolder(
+            optimizer,
+            "first-use",
+            "A long-lived optimizer builds its slots in its first step.",
+            "Make a new optimizer for each new model.",
+            "Keras 3, tf_keras, tf.compat.v1",
+            ("*",),
+            variables_only=True,
+        )
+        for optimizer in _OPTIMIZERS
+    ),
+)

@@ -1,0 +1,126 @@
+"""Every private name of TensorFlow and Keras that leakcheck relies on.
+
+The rows in known.py name more, but as data: a row that matches nothing is skipped.
+"""
+
+import functools
+import importlib.util
+import sys
+from typing import Any
+
+from leakcheck.heap import plain
+from leakcheck.heap.collector import UnmeasurableError
+
+_TF = "tensorflow.python"
+
+NAMES = {
+    "Tensor": f"{_TF}.framework.tensor.Tensor",
+    "EagerTensor": f"{_TF}.framework.ops.EagerTensor",
+    "Variable": f"{_TF}.ops.variables.Variable",
+    "Graph": f"{_TF}.framework.ops.Graph",
+    "TensorShape": f"{_TF}.framework.tensor_shape.TensorShape",
+    "Dimension": f"{_TF}.framework.tensor_shape.Dimension",
+    "Function": f"{_TF}.eager.polymorphic_function.polymorphic_function.Function",
+    "ConcreteFunction": f"{_TF}.eager.polymorphic_function.concrete_function.ConcreteFunction",
+    "Module": f"{_TF}.module.module.Module",
+    "Dataset": f"{_TF}.data.ops.dataset_ops.DatasetV2",
+    "Iterator": f"{_TF}.data.ops.iterator_ops.IteratorBase",
+    "CompositeTensor": f"{_TF}.framework.composite_tensor.CompositeTensor",
+    "Session": f"{_TF}.client.session.BaseSession",
+    "GradientTape": f"{_TF}.eager.backprop.GradientTape",
+    "DeviceScope": f"{_TF}.eager.context._EagerDeviceContext",
+    "context": f"{_TF}.eager.context.context",
+    "context_safe": f"{_TF}.eager.context.context_safe",
+    "eager_mode": f"{_TF}.eager.context.eager_mode",
+    "executing_eagerly": f"{_TF}.eager.context.executing_eagerly",
+    "graph_stack": f"{_TF}.framework.ops._default_graph_stack",
+    "session_stack": f"{_TF}.framework.stack._default_session_stack",
+    "session_counter": f"{_TF}.client.session._python_session_create_counter",
+    "functions_run_eagerly": f"{_TF}.eager.polymorphic_function.eager_function_run.functions_run_eagerly",
+    "push_tape": f"{_TF}.eager.tape.push_tape",
+    "pop_tape": f"{_TF}.eager.tape.pop_tape",
+    "should_record": f"{_TF}.eager.record.should_record_backprop",
+    "set_tensor_profiler": f"{_TF}.pywrap_tfe.TFE_Py_SetEagerTensorProfiler",
+}
+"""Module-level names, for `need`."""
+
+KERAS_TYPES = {
+    "variable": ("keras.src.backend.common.variables.Variable", "keras.src.backend.common.variables.KerasVariable"),
+    "layer": ("keras.src.layers.layer.Layer",),
+    "optimizer": ("keras.src.optimizers.base_optimizer.BaseOptimizer",),
+    "metric": ("keras.src.metrics.metric.Metric",),
+}
+"""Keras 3 classes, under each name that they have had. Those of tf_keras derive from TensorFlow's."""
+
+KERAS_STATE = "keras.src.backend.common.global_state"
+TF_KERAS_BACKEND = "tf_keras.src.backend"
+TF_KERAS_POLICY = "tf_keras.src.mixed_precision.policy"
+
+# Private attributes of instances, for `read` and `setattr`.
+CLEAR_CACHES = "_clear_caches"  # Context
+SET_DEVICE = "_set_device"  # Context
+SCOPE_ENTRIES = "_stack"  # DeviceScope
+GLOBAL_GRAPH = "_global_default_graph"  # graph_stack
+GRAPH_KEY = "_graph_key"  # Graph
+GRAPH_COLLECTIONS = "_collections"  # Graph
+GRAPH_STRATEGIES = "_distribution_strategy_stack"  # Graph
+GRAPH_CREATORS = ("_variable_creator_stack", "_resource_creator_stack")  # Graph
+VARIABLE_SCOPE_KEY = ("__varscope",)  # the collection that holds a graph's current variable scope
+TENSOR_SHAPE = "_shape_tuple"  # EagerTensor
+TENSOR_VIEW = "_numpy_internal"  # EagerTensor
+TENSOR_HIDDEN = ("_tensor_shape", "_handle_data")  # EagerTensor; 2.16 hides them from the collector
+VARIABLE_HANDLE = "_handle"  # ResourceVariable
+VARIABLE_COMPONENTS = "_values"  # DistributedVariable
+FUNCTION_CACHE = "_function_cache"  # Function
+NATIVE_TAPE = "_tape"  # GradientTape
+TAPE_PERSISTENT = "_persistent"  # GradientTape
+TAPE_RECORDING = "_recording"  # GradientTape
+KERAS_VALUE = "_value"  # keras.Variable
+KERAS_TRACKER = "GLOBAL_STATE_TRACKER"  # KERAS_STATE
+TF_KERAS_GLOBAL_POLICY = "_global_policy"  # TF_KERAS_POLICY
+TF_KERAS_LOCALS = ("_GRAPH", "_SESSION", "_DUMMY_EAGER_GRAPH")  # TF_KERAS_BACKEND: thread-local objects
+TF_KERAS_SESSION = "_SESSION"  # TF_KERAS_BACKEND
+TF_KERAS_TABLES = ("PER_GRAPH_OBJECT_NAME_UIDS", "OBSERVED_NAMES", "_GRAPH_LEARNING_PHASES")  # TF_KERAS_BACKEND
+
+
+def is_loaded() -> bool:
+    """Whether the program has imported TensorFlow. A check never does: that would fix its settings too early."""
+    return sys.modules.get("tensorflow") is not None and f"{_TF}.eager.backprop" in sys.modules
+
+
+def require_installed() -> None:
+    if sys.modules.get("tensorflow") is None and not _can_be_found():
+        raise ImportError(
+            "leakcheck needs TensorFlow, which is not installed. Run `pip install tensorflow` or "
+            "`pip install tensorflow-cpu`, or install leakcheck with its [tensorflow] or [cpu] extra."
+        )
+
+
+@functools.cache
+def _can_be_found() -> bool:
+    return importlib.util.find_spec("tensorflow") is not None
+
+
+def _missing(name: str) -> UnmeasurableError:
+    version = getattr(sys.modules.get("tensorflow"), "__version__", "?")
+    return UnmeasurableError(
+        f"TensorFlow {version} has no {name}, which leakcheck relies on; "
+        "upgrade leakcheck, or use a TensorFlow from 2.16 to 2.22"
+    )
+
+
+@functools.cache
+def need(name: str) -> Any:
+    """Return an entry of NAMES. TensorFlow must be loaded."""
+    found = plain.loaded(NAMES[name])
+    if found is plain.MISSING:
+        raise _missing(NAMES[name])
+    return found
+
+
+def read(owner: object, name: str) -> Any:
+    """Return one of the private attributes above."""
+    try:
+        return getattr(owner, name)
+    except AttributeError:
+        raise _missing(f"{plain.type_name(owner)}.{name}") from None

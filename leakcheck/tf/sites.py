@@ -1,0 +1,79 @@
+"""Creation sites: the user's file and line where each tensor was made. Nothing is hooked unless asked."""
+
+import os
+import sys
+from typing import Any
+
+from leakcheck.heap import plain
+from leakcheck.tf import private
+from leakcheck.tf.functions import LIBRARIES
+from leakcheck.tf.private import need
+
+_ATTRIBUTE = "_leakcheck_site"
+_NOT_THE_USERS = frozenset({*LIBRARIES, "leakcheck", "optree", "tree", "wrapt", *sys.stdlib_module_names})
+_LIBRARY_FOLDERS = tuple(f"{os.sep}{name}{os.sep}" for name in (*LIBRARIES, "leakcheck"))
+
+
+class _Recorder:
+    """TensorFlow calls `created` for every eager tensor. The site is stored on the tensor and dies with it."""
+
+    users = 0
+
+    def created(self, tensor: Any) -> None:
+        frame = sys._getframe().f_back
+        while frame is not None:
+            name = frame.f_globals.get("__name__")
+            if type(name) is not str or name.partition(".")[0] not in _NOT_THE_USERS:
+                setattr(tensor, _ATTRIBUTE, (frame.f_code.co_filename, frame.f_lineno))
+                return
+            frame = frame.f_back
+
+
+_recorder = _Recorder()
+
+
+def start() -> None:
+    """Record sites until the matching `stop`. This imports TensorFlow, whose hook it needs."""
+    import tensorflow  # noqa: F401
+
+    need("set_tensor_profiler")(_recorder)
+    _recorder.users += 1
+
+
+def stop() -> None:
+    _recorder.users -= 1
+    if not _recorder.users:
+        need("set_tensor_profiler")(None)
+
+
+def is_recording() -> bool:
+    return _recorder.users > 0
+
+
+def site_of(item: Any) -> str | None:
+    """Return "file:line" for a tensor, or None. A variable was made where its handle was."""
+    if type(item) is need("EagerTensor"):
+        site = plain.attribute(item, _ATTRIBUTE)
+    elif plain.is_a(item, need("Tensor")):
+        site = _symbolic_site(item)
+    elif (handle := plain.attribute(item, private.VARIABLE_HANDLE)) is not plain.MISSING:
+        return site_of(handle)
+    else:
+        return None
+    return None if site is plain.MISSING else f"{_relative(site[0])}:{site[1]}"
+
+
+def _symbolic_site(tensor: Any) -> Any:
+    stdlib = os.path.dirname(os.__file__)
+    for frame in reversed(list(tensor.op.traceback or ())):
+        name = frame.filename
+        if os.path.dirname(name) != stdlib and not any(folder in name for folder in _LIBRARY_FOLDERS):
+            return name, frame.lineno
+    return plain.MISSING
+
+
+def _relative(path: str) -> str:
+    try:
+        return path.removeprefix(os.getcwd() + os.sep)
+    except OSError:  # the test removed its working directory
+        return path

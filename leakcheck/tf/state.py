@@ -1,0 +1,80 @@
+"""Process-wide settings that a test can leave changed for the tests after it."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from leakcheck.heap import plain
+from leakcheck.tf import graphs, private
+from leakcheck.tf.private import need, read
+
+
+class State(NamedTuple):
+    """Plain data, with the defaults of a process that has not imported TensorFlow."""
+
+    device: str = ""
+    strategies: int = 0
+    sessions: int = 0
+    dtype_policy: str = "float32"
+    tf_keras_policy: str = "float32"
+    functions_run_eagerly: bool = False
+
+
+_DEFAULT = State()
+
+
+def _policy_name(policy: Any) -> str:
+    return "float32" if policy is None else str(policy.name)
+
+
+def current_state() -> State:
+    if not private.is_loaded():
+        return _DEFAULT
+    context = need("context_safe")()
+    tracker = getattr(sys.modules.get(private.KERAS_STATE), private.KERAS_TRACKER, None)
+    return State(
+        "" if context is None else context.device_name,
+        len(graphs.strategy_scopes()),
+        len(need("session_stack").stack),
+        _policy_name(getattr(tracker, "dtype_policy", None)),
+        _policy_name(getattr(sys.modules.get(private.TF_KERAS_POLICY), private.TF_KERAS_GLOBAL_POLICY, None)),
+        bool(need("functions_run_eagerly")()),
+    )
+
+
+def changes(before: State, after: State) -> Iterator[tuple[str, str, str]]:
+    """Yield the name of each setting that was left changed, what happened, and the way out."""
+    if after.device != before.device:
+        device = after.device.rpartition("device:")[2] or "None"
+        yield "tf.device", f"A scope for {device} was entered and never exited; it was put back.", _USE_WITH
+    if after.strategies > before.strategies:
+        yield "strategy.scope", "A strategy scope was entered and never exited.", _USE_WITH
+    if after.sessions > before.sessions:
+        yield "tf.compat.v1.get_default_session", "A session was left as the default.", "Close the session."
+    for name, old, new in (
+        ("keras.config.dtype_policy", before.dtype_policy, after.dtype_policy),
+        ("tf_keras.mixed_precision.global_policy", before.tf_keras_policy, after.tf_keras_policy),
+        ("tf.config.run_functions_eagerly", before.functions_run_eagerly, after.functions_run_eagerly),
+    ):
+        if old != new:
+            yield name, f"It was changed from {old} to {new}.", "Set it back in a clean-up or a fixture."
+
+
+_USE_WITH = "Enter it with a `with` statement."
+
+
+def device_scope() -> Any:
+    """Return what `restore_device` needs to come back to the present device."""
+    context = need("context_safe")() if private.is_loaded() else None
+    return None if context is None else context.device_spec
+
+
+def restore_device(spec: Any, live_scopes: Iterable[Any]) -> None:
+    """Leave the device scopes that the test did not. `live_scopes` are those whose objects still exist."""
+    spec = spec or sys.modules["tensorflow"].DeviceSpec()
+    name = spec.to_string()
+    read(need("context")(), private.SET_DEVICE)(name, spec)
+    # A clean-up may yet exit one. TensorFlow would raise, since the device is no longer the one that it set.
+    for scope in live_scopes:
+        entries = plain.attribute(scope, private.SCOPE_ENTRIES)
+        entries[:] = [(name, spec, spec)] * len(entries)

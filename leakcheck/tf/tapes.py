@@ -1,0 +1,34 @@
+"""GradientTapes, whose recorded tensors are held in native code where the collector cannot see."""
+
+from typing import Any
+
+from leakcheck.heap import plain
+from leakcheck.heap.collector import instances
+from leakcheck.heap.own import Objects
+from leakcheck.tf import private
+from leakcheck.tf.private import need
+
+
+def live_tapes() -> Objects:
+    """Return the tapes that still have their record: persistent ones, and those that gave no gradient yet."""
+    tapes = instances((need("GradientTape"),))
+    return Objects(t for t in tapes if plain.attribute(t, private.NATIVE_TAPE) not in (None, plain.MISSING))
+
+
+def is_persistent(tape: Any) -> bool:
+    return plain.attribute(tape, private.TAPE_PERSISTENT) is True
+
+
+def recorded_by(tape: Any, candidates: Objects) -> set[int]:
+    """Return the ids of the tensors and variables among `candidates` that `tape` has recorded."""
+    native = private.read(tape, private.NATIVE_TAPE)
+    watched = {id(variable) for variable in native.watched_variables()}
+    is_active = private.read(tape, private.TAPE_RECORDING)
+    if not is_active:
+        need("push_tape")(native)  # only an active tape answers; no op runs meanwhile
+    try:
+        tensors = {id(t) for t in candidates if type(t) is need("EagerTensor") and need("should_record")([t])}
+    finally:
+        if not is_active:
+            need("pop_tape")(native)
+    return tensors | (watched & set(map(id, candidates)))

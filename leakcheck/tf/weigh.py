@@ -1,0 +1,119 @@
+"""What a tensor, variable or graph is and how much memory it holds. No op runs and no value is read."""
+
+import functools
+import math
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from leakcheck.heap import plain
+from leakcheck.heap.plain import is_a
+from leakcheck.tf import private
+from leakcheck.tf.private import need
+
+_NOUNS = ("tensor", "variable", "graph", "shape")
+_UNSIZED = ("string", "resource", "variant")
+
+
+class Weight(NamedTuple):
+    objects: tuple[tuple[str, int], ...]
+    devices: tuple[tuple[str, int], ...]
+
+
+def noun(item: object) -> str:
+    return _noun_of(type(item))
+
+
+def _noun_of(cls: type) -> str:
+    for name, word in (("Tensor", "tensor"), ("Variable", "variable"), ("Graph", "graph")):
+        if type.__subclasscheck__(need(name), cls):
+            return word
+    return "shape"
+
+
+@functools.lru_cache(maxsize=64)
+def _short_device(name: str) -> str:
+    return name.rpartition("device:")[2]
+
+
+def _layout(item: Any) -> tuple[Any, tuple[int | None, ...] | None, str] | None:
+    """Return the dtype, shape and, if it is eager, device of a tensor or variable."""
+    try:
+        if type(item) is need("EagerTensor"):
+            return item.dtype, getattr(item, private.TENSOR_SHAPE)(), _short_device(item.backing_device)
+        handle = plain.attribute(item, private.VARIABLE_HANDLE)
+        device = _short_device(handle.device) if type(handle) is need("EagerTensor") else ""
+        shape = item.shape
+        return item.dtype, None if shape.rank is None else tuple(shape.as_list()), device
+    except Exception:  # half built, or the result of an asynchronous op that failed
+        return None
+
+
+def size_of(item: Any) -> tuple[str, int]:
+    """Return the device and bytes of an eager tensor or variable. Strings and unknown shapes count as nothing."""
+    layout = _layout(item) if noun(item) in ("tensor", "variable") else None
+    if layout is None:
+        return "", 0
+    dtype, shape, device = layout
+    if not device or shape is None or None in shape or dtype.name in _UNSIZED:
+        return device, 0
+    return device, math.prod(n or 0 for n in shape) * dtype.size
+
+
+def _buffer_of(item: Any, device: str) -> int:
+    """Return what tells the memory of `item` from others'. tf.identity and tf.reshape share their input's."""
+    if type(item) is need("EagerTensor") and device.startswith("CPU"):  # elsewhere a view would be a copy
+        try:
+            return int(getattr(item, private.TENSOR_VIEW)().__array_interface__["data"][0])
+        except Exception:
+            return id(item)
+    return id(plain.attribute(item, private.VARIABLE_HANDLE) if noun(item) == "variable" else item)
+
+
+def _parts(item: Any) -> Iterable[Any]:
+    yield plain.attribute(item, private.VARIABLE_HANDLE)
+    components = plain.attribute(item, private.VARIABLE_COMPONENTS)
+    if type(components) is tuple:
+        yield from components
+
+
+class Scale:
+    """Weighs groups of survivors, counting each byte once over all of them."""
+
+    def __init__(self) -> None:
+        self._counted: dict[int, int] = {}
+
+    def weigh(self, items: list[Any], shown: set[int]) -> Weight:
+        """A variable's parts and a graph's tensors count as that variable or graph, unless their ids are `shown`."""
+        nouns = [noun(item) for item in items]
+        parts = {id(p) for item, word in zip(items, nouns, strict=True) if word == "variable" for p in _parts(item)}
+        has_graph = "graph" in nouns
+        objects, devices = Counter[str](), Counter[str]()
+        for item, word in zip(items, nouns, strict=True):
+            is_symbolic = word == "tensor" and type(item) is not need("EagerTensor")
+            if id(item) in shown or not (id(item) in parts or (is_symbolic and has_graph)):
+                objects[word] += 1
+            device, nbytes = ("", 0) if is_symbolic else size_of(item)
+            if nbytes:
+                buffer = _buffer_of(item, device)
+                counted = self._counted.get(buffer, 0)
+                if nbytes > counted:
+                    devices[device] += nbytes - counted
+                    self._counted[buffer] = nbytes
+        return Weight(tuple((word, objects[word]) for word in _NOUNS if objects[word]), tuple(sorted(devices.items())))
+
+
+def describe(item: Any) -> str | None:
+    """Return "EagerTensor float32[64,64] on GPU:0" and the like, or None for an object that is not TensorFlow's."""
+    if not private.is_loaded():
+        return None
+    if is_a(item, need("Function")):
+        return "tf.function"
+    name = plain.type_name(item)
+    if is_a(item, plain.loaded_types(*private.KERAS_TYPES["variable"])):
+        item = plain.attribute(item, private.KERAS_VALUE)
+    if noun(item) not in ("tensor", "variable") or (layout := _layout(item)) is None:
+        return None
+    dtype, shape, device = layout
+    dimensions = "..." if shape is None else ",".join("?" if n is None else str(n) for n in shape)
+    return f"{name} {dtype.name}[{plain.shorten(dimensions)}]" + (f" on {device}" if device else "")
