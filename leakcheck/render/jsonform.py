@@ -1,6 +1,7 @@
 """A report as JSON data, and back. docs/report-format.md describes the format."""
 
 import math
+import re
 from collections.abc import Callable, Collection
 from typing import Any, Generic, TypeVar
 
@@ -23,6 +24,7 @@ from leakcheck.sizes import MAX_SIZE
 FORMAT = "leakcheck-report"
 VERSION = 1
 
+_FINGERPRINT = re.compile(r"[0-9A-Za-z]{0,64}")
 _T = TypeVar("_T")
 _Read = Callable[[object], _T]
 
@@ -114,6 +116,12 @@ def _text(value: object) -> str:
     if not isinstance(value, str):
         raise _expected("text", value)
     return value
+
+
+def _fingerprint(value: object) -> str:
+    if not _FINGERPRINT.fullmatch(_text(value)):
+        raise _expected("letters and digits", value)
+    return _text(value)
 
 
 def _number(value: object) -> float:
@@ -213,7 +221,7 @@ _LINKS = _list_of(_Record(Link, {"edge": _text, "target": _text}))
 _FINDINGS = _list_of(
     _Record(
         Finding,
-        {"kind": _one_of(KINDS), "holder": _text, "fingerprint": _text},
+        {"kind": _one_of(KINDS), "holder": _text, "fingerprint": _fingerprint},
         count=_amount,
         nbytes=_amount,
         rate=_Record(Rate, {"per": _one_of(AXES)}, count=_number, nbytes=_number),
@@ -234,7 +242,7 @@ _SERIES = _Record(
         "axis": _one_of(AXES),
         "points": _list_of(_pair_of(_number, _number)),
     },
-    fingerprint=_text,
+    fingerprint=_fingerprint,
     trend=_one_of((*TRENDS, "")),
     labels=_TEXTS,
 )
