@@ -1,1 +1,3 @@
 """The pytest plugin."""
+
+pytest_plugins = ["leakcheck.pytest_plugin.isolate"]

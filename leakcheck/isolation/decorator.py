@@ -1,0 +1,194 @@
+"""`@isolated`.
+
+Under pytest it only marks the test, and the plugin does the rest. Under unittest it has to take over
+`TestCase.run`, since by the time that the method is called `setUp` has run in the wrong process.
+"""
+
+import functools
+import inspect
+import sys
+import unittest
+from collections.abc import Callable
+from contextlib import suppress
+from types import FrameType
+from typing import Any, Literal, TypeVar, overload
+
+from leakcheck.isolation import here
+from leakcheck.isolation.options import MARK, Options, parse_options
+from leakcheck.isolation.orders import Origin
+
+Target = TypeVar("Target", bound=Callable[..., Any])
+
+__unittest = True  # keeps the wrapper out of unittest's tracebacks
+
+#: Outside pytest, the nearest thing to the start of the run: no test has changed anything yet.
+_ORIGIN = Origin.now()
+
+
+@overload
+def isolated(target: Target, /) -> Target: ...
+@overload
+def isolated(
+    *,
+    memory_limit: int | str | None = None,
+    logical_devices: int | None = None,
+    device_type: Literal["CPU", "GPU"] | None = None,
+    timeout: float | None = None,
+    fresh: bool | None = None,
+) -> Callable[[Target], Target]: ...
+def isolated(target: Any = None, /, **given: Any) -> Any:
+    """Run a test, or each test of a class, in a process of its own.
+
+    memory_limit:     a hard cap on the device's memory, such as "64MiB"
+    logical_devices:  how many logical devices to split the device into
+    device_type:      "CPU" or "GPU"; by default the first GPU, or the CPU if there is none
+    timeout:          seconds after which the test is killed, and fails
+    fresh:            start a fresh interpreter rather than fork one that has imported TensorFlow
+    """
+    decorable = target is None or callable(target) or _is_test_generator(target)
+    options = parse_options(*([] if decorable else [target]), **given)
+
+    def decorate(target: Any, caller: FrameType | None = None) -> Any:
+        if isinstance(target, type):
+            return _isolate_class(target, options)
+        _claim_enclosing_class(caller or sys._getframe(1))
+        if _is_test_generator(target):
+            target.test_method = _isolate_function(target.test_method, options)
+            return target
+        return _isolate_function(target, options)
+
+    return decorate if target is None else decorate(target, sys._getframe(1))
+
+
+def _is_test_generator(target: object) -> bool:
+    """Is this what absl's `parameters` leaves in a class body?"""
+    return hasattr(target, "test_method") and hasattr(target, "__iter__")
+
+
+def _satisfied(options: Options) -> bool:
+    """Is this already a process of the test's own, with the devices that it asks for?"""
+    if here.options is None:
+        return False
+    wanted = options.over(here.options)
+    return (wanted.memory_limit, wanted.logical_devices) == (
+        here.options.memory_limit,
+        here.options.logical_devices,
+    )
+
+
+def _isolate_function(function: Any, options: Options) -> Any:
+    if not callable(function):
+        raise TypeError(f"isolated decorates a test function or a class, not {function!r}")
+    options = getattr(function, MARK, Options()).over(options)
+
+    def elsewhere(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        from leakcheck.isolation.unittest_parent import call_in_child
+
+        return call_in_child(_ORIGIN, function, args, kwargs, options)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        return function(*args, **kwargs) if _satisfied(options) else elsewhere(args, kwargs)
+
+    async def await_it(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        return await function(*args, **kwargs) if _satisfied(options) else elsewhere(args, kwargs)
+
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise TypeError(
+            f"isolated cannot decorate {function.__qualname__}: a generator cannot leave its process"
+        )
+    wrapper: Any = functools.wraps(function)(await_it if inspect.iscoroutinefunction(function) else call)
+    with suppress(TypeError, ValueError):  # TensorFlow's `combinations.generate` does not follow __wrapped__
+        wrapper.__signature__ = inspect.signature(function)
+    setattr(wrapper, MARK, options)
+    return wrapper
+
+
+def _isolate_class(cls: Any, options: Options) -> Any:
+    setattr(cls, MARK, options.over(getattr(cls, MARK, Options())))
+    if not issubclass(cls, unittest.TestCase):
+        for name, member in list(
+            vars(cls).items()
+        ):  # or, without the plugin, they would quietly run in place
+            if name.startswith("test") and inspect.isfunction(member) and not hasattr(member, MARK):
+                setattr(cls, name, _isolate_function(member, Options()))
+    _take_over_run(cls)
+    if issubclass(cls, unittest.TestCase):
+        _keep_class_fixtures_for_children(cls)
+    return cls
+
+
+class _Claim:
+    """Planted in a class body, to be told the class once it exists."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        delattr(owner, name)
+        _take_over_run(owner)
+
+
+def _claim_enclosing_class(frame: FrameType) -> None:
+    # A descriptor in place of the method would be simpler, but any decorator above it would hide it.
+    if not frame.f_code.co_flags & inspect.CO_OPTIMIZED and "__qualname__" in frame.f_locals:
+        frame.f_locals["_leakcheck_claim"] = _Claim()
+
+
+def _take_over_run(cls: Any) -> None:
+    """Make `run` of a TestCase, or of a class that a TestCase will inherit from, start a child."""
+    if not issubclass(cls, unittest.TestCase):
+        _on_subclass(cls, _take_over_run)
+        return
+    run_in_place = cls.run
+    if getattr(run_in_place, "_starts_a_child", False):
+        return
+    own = "run" in vars(cls)
+
+    @functools.wraps(run_in_place)
+    def run(self: unittest.TestCase, result: Any = None) -> Any:
+        options = options_of(self)
+        if options is None or here.options is not None:
+            return run_in_place(self, result) if own else super(cls, self).run(result)
+        from leakcheck.isolation.unittest_parent import run_in_child
+
+        return run_in_child(_ORIGIN, self, result, options)
+
+    run._starts_a_child = True  # type: ignore[attr-defined]
+    cls.run = run
+
+
+def options_of(case: unittest.TestCase) -> Options | None:
+    method = getattr(case, case._testMethodName, None)
+    inner, outer = getattr(method, MARK, None), getattr(type(case), MARK, None)
+    return None if inner is None and outer is None else (inner or Options()).over(outer or Options())
+
+
+def _keep_class_fixtures_for_children(cls: Any) -> None:
+    """No test of this class runs in the parent, so its `setUpClass` must not either."""
+
+    def guard(cls: Any) -> None:
+        for name in ("setUpClass", "tearDownClass"):
+            setattr(cls, name, _in_children_only(cls, name))
+
+    guard(cls)
+    _on_subclass(cls, guard)
+
+
+def _in_children_only(owner: Any, name: str) -> Any:
+    own = vars(owner).get(name)
+
+    def fixture(cls: Any) -> None:
+        __tracebackhide__ = True
+        if here.options is not None:
+            (own.__get__(None, cls) if own else getattr(super(owner, cls), name))()
+
+    return classmethod(fixture)
+
+
+def _on_subclass(owner: Any, action: Callable[[Any], None]) -> None:
+    own = vars(owner).get("__init_subclass__")
+
+    def init_subclass(cls: Any, /, **kwargs: Any) -> None:
+        (own.__get__(None, cls) if own else super(owner, cls).__init_subclass__)(**kwargs)
+        action(cls)
+
+    owner.__init_subclass__ = classmethod(init_subclass)

@@ -1,0 +1,102 @@
+"""The loop in which a server or a host forks on request, and the reasons why it must not."""
+
+import os
+import signal
+import sys
+import threading
+import warnings
+from typing import Any
+
+from leakcheck.isolation.janitor import kill_group
+from leakcheck.isolation.link import Link
+from leakcheck.tf.process import started
+
+# Threads that no test waits for: they serve xdist workers, watch progress bars, or belong to a debugger.
+_IDLE_THREADS = ("pytest_rerunfailures", "tqdm.", "pydevd", "_pydev")
+
+
+def why_no_fork() -> str | None:
+    """Return why this platform needs a fresh interpreter for each test, or None."""
+    if not hasattr(os, "fork"):
+        return "this platform has no fork"
+    if sys.platform != "linux":
+        return f"a fork of a process that has loaded TensorFlow is not safe on {sys.platform}"
+    return None
+
+
+def hazard() -> str | None:
+    """Return what this process has done that a fork would not survive, as a verb phrase, or None."""
+    if reason := started():
+        return reason
+    for thread in threading.enumerate():
+        owner = getattr(getattr(thread, "_target", None) or type(thread), "__module__", None) or ""
+        if thread is not threading.current_thread() and not owner.startswith(_IDLE_THREADS):
+            return f"started the thread {thread.name!r}"
+    return None
+
+
+class Forker:
+    def __init__(self, link: Link) -> None:
+        self.link = link
+        self.forked = False
+        self._children: set[int] = set()
+
+    def next_message(self) -> Any:
+        """Serve requests about forks, and return any other message, or None when the parent hangs up.
+
+        In a new fork, this returns that fork's first message, with `forked` set and `link` its own.
+        """
+        try:
+            while True:
+                match self.link.receive():
+                    case ("fork",):
+                        if self._fork():
+                            return self._first_message()
+                    case ("wait", pid):
+                        self.link.send(self._reap(pid))
+                    case ("reap", pid):
+                        self._reap(pid)
+                    case other:
+                        return other
+        except EOFError:
+            for pid in list(self._children):
+                kill_group(pid)
+                self._reap(pid)
+            return None
+
+    def _fork(self) -> bool:
+        link = self.link.take_passed()
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter(
+                    "ignore", DeprecationWarning
+                )  # about threads, which hazard() has judged
+                pid = os.fork()
+        except OSError as error:
+            link.close()
+            self.link.send(error)
+            return False
+        if pid == 0:
+            self.link.close()
+            self.link, self.forked, self._children = link, True, set()
+            return True
+        link.close()
+        os.setpgid(pid, pid)
+        self._children.add(pid)
+        self.link.send(pid)
+        return False
+
+    def _first_message(self) -> Any:
+        try:
+            return self.link.receive()
+        except BaseException:
+            os._exit(0)
+
+    def _reap(self, pid: int) -> int:
+        self._children.discard(pid)
+        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+def keep_exit_statuses() -> Any:
+    """Undo a module's SIGCHLD handler, which would take the children's exit statuses, and return it."""
+    return signal.signal(signal.SIGCHLD, signal.SIG_DFL)

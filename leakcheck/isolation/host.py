@@ -1,0 +1,149 @@
+"""A process that imports one test module, and then forks for each test or runs one test itself."""
+
+import atexit
+import ctypes
+import faulthandler
+import gc
+import os
+import pkgutil
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
+
+from leakcheck.isolation import here
+from leakcheck.isolation.cover import Measurement
+from leakcheck.isolation.forking import Forker, hazard, keep_exit_statuses
+from leakcheck.isolation.inheritance import Inheritance
+from leakcheck.isolation.link import Link
+from leakcheck.isolation.options import IsolationError, Options
+from leakcheck.isolation.orders import Job, Load, Loaded
+from leakcheck.isolation.spool import Spool
+from leakcheck.tf import process
+
+#: Makes a child write down where its threads are, and die.
+DUMP_SIGNAL = getattr(signal, "SIGUSR2", None)
+
+
+class Host:
+    """A module's entry imports the module and calls `serve`. The rest is for use while a test runs."""
+
+    def __init__(self, load: Load, link: Link | None) -> None:
+        self.spool = Spool(load.spool)
+        self.measurement: Measurement | None = None
+        #: Why the test must fail without running. The entry reports it as the test's own set-up error.
+        self.refusal: IsolationError | None = None
+        self._load = load
+        self._link = link
+        self._inheritance = Inheritance()
+        self._devices: process.Devices | None = None
+        self._pid = os.getpid()
+
+    def live(self) -> NoReturn:
+        status = 1
+        try:
+            here.loading = True
+            faulthandler.enable(self.spool.open("fault"))
+            if self._load.job and self._load.early is not None:
+                os.environ.update(self._load.early)
+                self._configure(self._load.job.options)
+            pkgutil.resolve_name(self._load.module.entry)(self._load.module.argument, self)
+            status = 0
+        except SystemExit as error:
+            status = error.code if isinstance(error.code, int) else 1
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            _exit(status)
+
+    def serve(self, run: Callable[[Job], None]) -> None:
+        """Call `run` in each child. Return in the host only, when it is time to wind up."""
+        here.loading = False
+        if job := self._load.job:
+            if job.options.configures_devices and self._load.early is None and process.runtime_started():
+                self.post("too late", process.device_settings())
+            else:
+                self._run(job, run)
+        else:
+            self._fork_for_each(run)
+        gc.freeze()  # a runner that collects on its way out need not walk all of TensorFlow
+
+    def post(self, kind: str, payload: object = None) -> None:
+        if os.getpid() == self._pid:  # a fork made by the test must not report a second outcome
+            self.spool.post(kind, payload)
+
+    def _fork_for_each(self, run: Callable[[Job], None]) -> None:
+        assert self._link is not None
+        self._inheritance.settle()
+        on_sigchld = keep_exit_statuses()
+        with suppress(EOFError):
+            self._link.send(Loaded(hazard(), process.import_settings()))
+        forker = Forker(self._link)
+        job = forker.next_message()
+        if on_sigchld is not None:
+            signal.signal(signal.SIGCHLD, on_sigchld)
+        if not forker.forked:
+            return
+        status = 1
+        try:
+            forker.link.close()
+            self._pid = os.getpid()
+            self._inheritance.claim()
+            self._run(job, run)
+            status = 0
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            _exit(status)
+
+    def _run(self, job: Job, run: Callable[[Job], None]) -> None:
+        here.options = job.options
+        fault = self.spool.open("fault")
+        faulthandler.enable(fault)
+        if DUMP_SIGNAL is not None and job.options.timeout is not None:
+            faulthandler.register(DUMP_SIGNAL, fault, chain=True)
+        if job.options.configures_devices:
+            if self._load.early is None:
+                self._configure(job.options)
+            self._prove()
+        settings = process.import_settings()
+        if job.coverage is not None:
+            self.measurement = Measurement(job.coverage)
+        self.post("start")
+        try:
+            run(job)
+        except KeyboardInterrupt:
+            self.post("interrupt")
+        if self.measurement is not None:
+            self.post("coverage", self.measurement.finish())
+        self.post("end", process.imported_frameworks() if process.import_settings() == settings else [])
+
+    def _configure(self, options: Options) -> None:
+        try:
+            self._devices = process.configure(
+                options.memory_limit, options.logical_devices, options.device_type
+            )
+        except process.DeviceError as error:
+            self.refusal = IsolationError(str(error))
+
+    def _prove(self) -> None:
+        try:
+            if self._devices is not None:
+                process.prove(self._devices)
+        except process.DeviceError as error:
+            self.refusal = IsolationError(str(error))
+
+
+def _exit(status: int) -> NoReturn:
+    """Run the exit handlers and flush, but skip the half second in which Python takes TensorFlow apart."""
+    try:
+        atexit._run_exitfuncs()
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(Exception):
+                stream.flush()
+        if sys.platform != "win32":
+            ctypes.CDLL(None).fflush(None)
+    finally:
+        os._exit(status)

@@ -1,0 +1,69 @@
+"""Makes a fork look like a process that has just imported the test module itself."""
+
+import atexit
+import os
+import random
+import stat
+import sys
+import weakref
+from contextlib import suppress
+from typing import Any
+
+
+class Inheritance:
+    """Create it before the import, call `settle` after the import, and `claim` in each fork."""
+
+    def __init__(self) -> None:
+        if numpy := sys.modules.get("numpy.random"):
+            numpy.seed()  # or every host would draw the server's numbers
+        self._before = _random_states()
+        self._chosen: dict[str, Any] = {}
+        self._offsets: dict[int, int] = {}
+
+    def settle(self) -> None:
+        states = _random_states()
+        self._chosen = {name: state for name, state in states.items() if state != self._before.get(name)}
+        with suppress(OSError):
+            for descriptor in map(int, os.listdir("/proc/self/fd")):
+                with suppress(OSError):
+                    if descriptor > 2 and _is_file_for_reading(descriptor):
+                        self._offsets[descriptor] = os.lseek(descriptor, 0, os.SEEK_CUR)
+
+    def claim(self) -> None:
+        self.disown_exit_handlers()
+        # Python reseeds `random` in a fork and NumPy does not. A fresh run keeps a seed that the module has
+        # set, and otherwise draws different numbers each time.
+        if "random" in self._chosen:
+            random.setstate(self._chosen["random"])
+        if "numpy" not in self._chosen and (numpy := sys.modules.get("numpy.random")):
+            numpy.seed()
+        for descriptor, offset in self._offsets.items():  # forks share the position in an open file
+            with suppress(OSError):
+                os.lseek(descriptor, offset, os.SEEK_SET)
+
+    @staticmethod
+    def disown_exit_handlers() -> None:
+        """Leave the handlers registered so far to the process that registered them.
+
+        Run here, they would delete a module's temporary folder under the tests that are still to come.
+        """
+        atexit._clear()
+        finalize: Any = weakref.finalize
+        for finalizer in list(finalize._registry):
+            finalizer.atexit = False
+        finalize._registered_with_atexit = False
+
+
+def _random_states() -> dict[str, Any]:
+    states: dict[str, Any] = {"random": random.getstate()}
+    if numpy := sys.modules.get("numpy.random"):
+        state = numpy.get_state(legacy=False)["state"]
+        states["numpy"] = [value.tolist() if hasattr(value, "tolist") else value for value in state.values()]
+    return states
+
+
+def _is_file_for_reading(descriptor: int) -> bool:
+    import fcntl
+
+    mode = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE
+    return mode != os.O_WRONLY and stat.S_ISREG(os.fstat(descriptor).st_mode)

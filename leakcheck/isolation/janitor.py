@@ -1,0 +1,75 @@
+"""Kills what the parent leaves behind, however the parent ends, and removes its folder.
+
+This file also runs as a script, in a bare interpreter: it may import only the standard library. It is a
+process of its own because neither a killed parent nor a child that hangs in native code can run any Python.
+"""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+
+
+def kill_group(pid: int) -> None:
+    """Kill a process that leads a group, and all that it has spawned."""
+    if sys.platform == "win32":
+        subprocess.run(["taskkill", "/F", "/T", "/PID", str(pid)], capture_output=True, check=False)
+    else:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(pid, signal.SIGKILL)
+
+
+class Janitor:
+    def __init__(self, folder: str) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-I", "-S", __file__, folder],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            bufsize=0,
+            start_new_session=True,
+        )
+
+    def watch(self, pid: int) -> None:
+        self._tell(f"+{pid}")
+
+    def forget(self, pid: int) -> None:
+        self._tell(f"-{pid}")
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._process.communicate(b"end\n")
+
+    def _tell(self, line: str) -> None:
+        assert self._process.stdin is not None
+        with suppress(OSError):
+            self._process.stdin.write(f"{line}\n".encode())
+
+
+def _main(folder: str) -> None:
+    groups: set[int] = set()
+    ended = threading.Event()
+
+    def listen() -> None:
+        for line in sys.stdin:
+            if line.startswith("end"):
+                break
+            (groups.add if line[0] == "+" else groups.discard)(int(line[1:]))
+        ended.set()
+
+    parent = os.getppid()
+    threading.Thread(target=listen, daemon=True).start()
+    # A fork of the parent keeps the pipe open, so the end of the input is not the only sign of its death.
+    while not ended.wait(0.25) and os.getppid() == parent:
+        pass
+    for pid in list(groups):
+        kill_group(pid)
+    shutil.rmtree(folder, ignore_errors=True)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    _main(sys.argv[1])

@@ -1,0 +1,188 @@
+"""Chooses how each test gets its process, and owns all the processes."""
+
+import os
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from leakcheck.isolation import cover
+from leakcheck.isolation.ending import Crash
+from leakcheck.isolation.forking import why_no_fork
+from leakcheck.isolation.janitor import Janitor
+from leakcheck.isolation.options import Options
+from leakcheck.isolation.orders import Job, Load, Module, Origin
+from leakcheck.isolation.processes import Forked, Process, Spawned
+from leakcheck.isolation.remotes import RemoteHost, RemoteServer, StartFailed
+from leakcheck.isolation.spool import Spool
+from leakcheck.isolation.watch import Listener, Watch
+from leakcheck.tf.process import import_settings, imported_frameworks
+
+_MAX_HOSTS = 4
+_MAX_SERVERS = 3
+
+
+class Pool:
+    def __init__(self, origin: Origin, say: Callable[[str], None]) -> None:
+        """`say` is given each reason for a slower way, once."""
+        self._origin = origin
+        self._say = say
+        self._said: set[str] = set()
+        self._owner: int | None = os.getpid()
+        self._lock = threading.RLock()
+        self._folder = tempfile.mkdtemp(prefix="leakcheck-")
+        self._janitor = Janitor(self._folder)
+        self._servers: dict[frozenset[tuple[str, str]], RemoteServer] = {}
+        self._hosts: dict[Module, RemoteHost] = {}
+        self._frameworks: list[str] = []
+        # A guess at the variables that modules set before they import TensorFlow, and what hosts have found.
+        self._usual_settings = import_settings()
+        self._settings: dict[Module, dict[str, str]] = {}
+        self._unforkable: set[Module] = set()
+        self._early: dict[Module, dict[str, str]] = {}
+
+    def warm_up(self, frameworks: list[str]) -> None:
+        """Start a server on these imports now, so that they overlap with the parent's."""
+        if why_no_fork() is None:
+            self._usual_settings = import_settings()
+            self._learn(frameworks)
+            self._server(self._usual_settings)
+
+    def run(
+        self, module: Module, test: object, options: Options, listener: Listener, *, cover_it: bool = True
+    ) -> Crash | None:
+        """Run one test. `listener` gets its output and whatever the module's entry posts."""
+        job = Job(test, options, cover.settings() if cover_it else None)
+        with self._lock:
+            try:
+                self._learn(imported_frameworks())
+                return self._run(module, job, listener)
+            except StartFailed as failure:
+                self._drop_host(module)
+                return failure.crash
+            except (EOFError, OSError) as error:
+                self._drop_all()
+                return Crash(f"The test's process could not be started: {error or 'its server died'}.")
+            except BaseException:
+                self._drop_all()  # an answer may be under way, and would be taken for the next one
+                raise
+
+    def close(self) -> None:
+        if os.getpid() == self._owner:
+            self._owner = None
+            try:
+                self._drop_all()
+            finally:
+                self._janitor.close()
+                shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _run(self, module: Module, job: Job, listener: Listener) -> Crash | None:
+        if job.options.fresh:
+            return self._run_unforked(module, job, listener, None)
+        if reason := why_no_fork():
+            self._note(f"Each isolated test starts a fresh interpreter, because {reason}.")
+            return self._run_unforked(module, job, listener, None)
+        host = self._hosts.pop(module, None)
+        if host is not None:
+            self._hosts[module] = host  # the most recently used comes last
+        if host is None or not host.alive:
+            self._drop_host(module)
+            settings = self._settings.get(module, self._usual_settings)
+            server = self._server(settings)
+            if hazard := server.hazard():
+                self._note(
+                    f"Each isolated test starts a fresh interpreter, because importing TensorFlow {hazard}."
+                )
+                return self._run_unforked(module, job, listener, None)
+            if module in self._unforkable:
+                return self._run_unforked(module, job, listener, server)
+            if (host := self._load(module, server, settings, job.options.timeout)) is None:
+                return self._run(module, job, listener)
+        watch = Watch(host.start(job), host.spool, job.options.timeout, listener)
+        crash = watch.until_the_end()
+        if watch.orphaned:
+            self._drop_host(module)
+        self._learn(watch.frameworks)
+        return crash
+
+    def _load(
+        self, module: Module, server: RemoteServer, settings: dict[str, str], timeout: float | None
+    ) -> RemoteHost | None:
+        """Return a host to fork, or None if it has taught us to go another way."""
+        while len(self._hosts) >= _MAX_HOSTS:
+            self._drop_host(next(iter(self._hosts)))
+        try:
+            host = self._hosts[module] = RemoteHost(module, server, self._folder, self._janitor)
+        except EOFError:
+            raise server.death() from None
+        loaded = host.load(timeout)
+        first_time = module not in self._settings
+        self._settings.setdefault(module, loaded.settings)
+        if first_time and server.frameworks and loaded.settings != settings:
+            self._drop_host(module)
+            return None
+        if loaded.hazard:
+            self._note(
+                f"Loading {module.name} {loaded.hazard}, which a fork does not survive. "
+                "Each of its isolated tests imports it again in a fresh process."
+            )
+            self._unforkable.add(module)
+            self._drop_host(module)
+            return None
+        return host
+
+    def _run_unforked(
+        self, module: Module, job: Job, listener: Listener, server: RemoteServer | None
+    ) -> Crash | None:
+        """Import the module and run the test in one process: a fork of `server`, or a fresh interpreter."""
+        spool = Spool.create(self._folder)
+        early = self._early.get(module) if job.options.configures_devices else None
+        load = Load(module, str(spool.folder), job, early)
+        with ExitStack() as stack:
+            stack.callback(shutil.rmtree, spool.folder, ignore_errors=True)
+            child: Process
+            if server is None:
+                child = Spawned(load, self._origin, spool, self._janitor)
+            else:
+                child = Forked(server.link, self._janitor)
+                stack.callback(child.close)
+                child.link.send(load)
+            watch = Watch(child, spool, job.options.timeout, listener)
+            crash = watch.until_the_end()
+        if watch.too_late is not None and crash is None:
+            self._early[module] = watch.too_late
+            return self._run_unforked(module, job, listener, server)
+        return crash
+
+    def _server(self, settings: dict[str, str]) -> RemoteServer:
+        key = frozenset(settings.items())
+        server = self._servers.get(key)
+        if server is None or not server.alive:
+            if server is not None or len(self._servers) >= _MAX_SERVERS:
+                self._drop_all()
+            server = self._servers[key] = RemoteServer(self._origin, settings, self._folder, self._janitor)
+        server.preload(self._frameworks)
+        return server
+
+    def _learn(self, frameworks: list[str]) -> None:
+        """Note what the tests import. A host forked before that would repeat it in each child."""
+        self._frameworks += [name for name in frameworks if name not in self._frameworks]
+        for module, host in list(self._hosts.items()):
+            if self._frameworks and not host.has_frameworks:
+                self._drop_host(module)
+
+    def _note(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self._say(text)
+
+    def _drop_host(self, module: Module) -> None:
+        if (host := self._hosts.pop(module, None)) is not None:
+            host.close()
+
+    def _drop_all(self) -> None:
+        with ExitStack() as stack:  # hosts first, and all of them even if Ctrl-C cuts one short
+            for remotes in (self._servers, self._hosts):
+                while remotes:
+                    stack.callback(remotes.popitem()[1].close)

@@ -1,0 +1,103 @@
+"""The parent's watch over one child, from its start to its end."""
+
+import math
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from leakcheck.isolation import cover
+from leakcheck.isolation.ending import Crash, describe_status, read_crash
+from leakcheck.isolation.host import DUMP_SIGNAL
+from leakcheck.isolation.processes import Process
+from leakcheck.isolation.spool import Reader, Spool
+
+Listener = Callable[[str, Any], None]
+
+#: A test's time-out does not count imports. They get this much on top of it.
+IMPORT_SECONDS = 120.0
+#: What a child gets after Ctrl-C to tear its fixtures down.
+GRACE_SECONDS = 3.0
+_POLL_SECONDS = 0.05
+
+
+class Watch:
+    def __init__(self, child: Process, spool: Spool, timeout: float | None, listener: Listener) -> None:
+        #: The frameworks that the child had imported when it ended.
+        self.frameworks: list[str] = []
+        #: Set if the import started the runtime before the devices could be configured. See `Load.early`.
+        self.too_late: dict[str, str] | None = None
+        #: The process that forked the child has died.
+        self.orphaned = False
+        self._child = child
+        self._spool = spool
+        self._reader = Reader(spool)
+        self._listener = listener
+        self._timeout = timeout or math.inf
+        self._deadline = time.monotonic() + self._timeout + IMPORT_SECONDS
+        self._finished = False
+        self._interrupted = False
+
+    def until_the_end(self) -> Crash | None:
+        """Pass the child's events and output to the listener. Nothing is left of the child afterwards."""
+        try:
+            cause = self._follow()
+        except KeyboardInterrupt:
+            self._child.signal(signal.SIGINT)  # the terminal's did not reach its process group
+            with suppress(EOFError):
+                self._child.wait(GRACE_SECONDS)
+            raise
+        finally:
+            self._child.close()
+        self._relay()
+        if self._interrupted:
+            raise KeyboardInterrupt
+        if cause is None:
+            return None
+        return read_crash(f"The test's process {cause}.", self._spool, self._reader.starts)
+
+    def _follow(self) -> str | None:
+        try:
+            while not self._child.wait(_POLL_SECONDS):
+                self._relay()
+                if time.monotonic() > self._deadline:
+                    self._stop()
+                    return f"timed out after {self._timeout:g} s{self._when()}"
+        except EOFError:
+            self.orphaned = True
+            return "was stopped, because the process that forked it died"
+        self._relay()
+        assert self._child.status is not None
+        if self._child.status == 0 and (self._finished or self.too_late is not None):
+            return None
+        return describe_status(self._child.status) + self._when()
+
+    def _stop(self) -> None:
+        if DUMP_SIGNAL is not None:
+            self._child.signal(DUMP_SIGNAL)
+            self._child.wait(1.0)
+        self._child.kill()
+        while not self._child.wait(1.0):
+            pass
+
+    def _when(self) -> str:
+        if self._reader.starts is None:
+            return " before the test began"
+        return " after the test had ended" if self._finished else ""
+
+    def _relay(self) -> None:
+        for kind, payload in self._reader.news():
+            if kind == "start":
+                self._deadline = time.monotonic() + self._timeout
+            elif kind == "end":
+                self._finished, self.frameworks = True, payload
+                self._deadline += GRACE_SECONDS  # for the exit handlers of a test that only just made it
+            elif kind == "too late":
+                self.too_late = payload
+            elif kind == "interrupt":
+                self._interrupted = True
+            elif kind == "coverage":
+                cover.merge(payload)
+            else:
+                self._listener(kind, payload)
