@@ -20,7 +20,7 @@ def parse_size(size: object, option: str = "size") -> int:
         power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
         exact = Decimal(number) * (1024 if binary else 1000) ** power
         if not prefix and exact != int(exact):
-            raise ValueError(f"{option}={size!r} is a fraction of a byte: add a unit, as in \"{number}MiB\"")
+            raise ValueError(f'{option}={size!r} is a fraction of a byte: add a unit, as in "{number}MiB"')
         nbytes = int(exact)
     elif isinstance(size, bool) or not hasattr(size, "__index__"):
         raise TypeError(f"{option} cannot be a {type(size).__name__}: {advice}")

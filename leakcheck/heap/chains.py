@@ -1,6 +1,7 @@
 """Turns the paths of a search into chains and holder names."""
 
 import functools
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +10,7 @@ from leakcheck.heap import plain
 from leakcheck.heap.edges import LRU_CACHE, Edge, edges_from, unnamed
 from leakcheck.heap.own import Own
 from leakcheck.heap.search import Forest, Level
-from leakcheck.heap.stacks import module_of, thread_name
+from leakcheck.heap.stacks import module_of, outward, thread_name
 from leakcheck.report import Chain, Link
 
 _HEAD, _TAIL = 24, 8
@@ -45,6 +46,9 @@ class Chains(Own):
         if id(item) in self._names or plain.is_a(item, types.ModuleType):
             return False
         return type(item) is not types.FrameType or thread_name(item) is None
+
+    def is_on_this_thread(self, frame_node: int) -> bool:
+        return any(frame is self.forest.objects[frame_node] for frame in outward(sys._getframe()))
 
     def path(self, node: int) -> list[int]:
         """Return the nodes from the root down to `node`, without the middle of a long path."""
@@ -103,7 +107,11 @@ class Chains(Own):
             where = "" if thread is None else f", running in thread {plain.key_text(thread)}"
             return f"frame of {plain.shorten(item.f_code.co_name)}(){where}"
         text = self._describe(item) or plain.describe(item)
-        if self.forest.parents[node] < 0 and (excess := self.forest.excess[node]) > 0 and self.is_native(node):
+        if (
+            self.forest.parents[node] < 0
+            and (excess := self.forest.excess[node]) > 0
+            and self.is_native(node)
+        ):
             text += f", {excess} reference{'s' * (excess > 1)} unaccounted for"
         return text
 

@@ -119,7 +119,9 @@ def _member_edges(parent: Any, wanted: set[int]) -> Edges:
         yield parent.__globals__, _to_module(parent.__globals__)
     if (namespace := plain.attributes(parent)) is not None:
         yield namespace, _to_module(namespace) if is_a(parent, types.ModuleType) else PLUMBING
-        yield from _attribute_edges(namespace, wanted)  # since 3.11 an instance can hold its attributes inline
+        yield from _attribute_edges(
+            namespace, wanted
+        )  # since 3.11 an instance can hold its attributes inline
     for cls in plain.lineage(type(parent))[:-1]:
         members = plain.class_members(cls)
         safe = next((names for base, names in _NATIVE_ATTRIBUTES.items() if base is cls), ())
@@ -139,7 +141,9 @@ def _item_edges(parent: Any, wanted: set[int]) -> Edges:
     elif is_a(parent, (set, frozenset)):
         members = (set if is_a(parent, set) else frozenset).__iter__(parent)
         yield from ((item, Edge(".<member>", is_item=True)) for item in _snapshot(members))
-    elif plain.type_name(parent).startswith("hamt"):  # the tree in a contextvars.Context: values precede their keys
+    elif plain.type_name(parent).startswith(
+        "hamt"
+    ):  # the tree in a contextvars.Context: values precede their keys
         for value, key in itertools.pairwise(gc.get_referents(parent)):
             if type(key) is contextvars.ContextVar:
                 yield value, Edge(f".<context variable {plain.shorten(key.name)}>")

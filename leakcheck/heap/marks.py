@@ -103,7 +103,9 @@ class CensusMark(Mark):
         return reference is None or reference() is item
 
     def new_objects(self, types: tuple[type, ...]) -> Objects:
-        frozen = gc.get_freeze_count()  # frozen objects are missing from a census; the count falls as they die
+        frozen = (
+            gc.get_freeze_count()
+        )  # frozen objects are missing from a census; the count falls as they die
         if frozen > self._frozen or (self._frozen and not frozen):
             raise UnmeasurableError(_FROZEN)
         return Objects(item for item in instances(types) if not self._is_old(item))

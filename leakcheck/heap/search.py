@@ -107,7 +107,9 @@ def search(
         # A module enters this order when its import ends, so a global's home comes before those that import it.
         modules = sys.modules.copy()
         roots.append((Objects(modules.values()), Level.HELD))
-        query.names.update((id(m), name) for name, m in modules.items() if not issubclass(type(m), ModuleType))
+        query.names.update(
+            (id(m), name) for name, m in modules.items() if not issubclass(type(m), ModuleType)
+        )
 
     def attempt() -> tuple[list[int], list[int], list[int], list[bool], list[int], list[int], bool]:
         return _native.search(

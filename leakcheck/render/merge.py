@@ -39,7 +39,9 @@ class _Holder:
     def finding(self) -> Finding:
         shown = self.shown
         tests = tuple(sorted(self.tests))
-        return replace(self.total, chain=shown.chain, hint=shown.hint, notes=shown.notes, rate=shown.rate, tests=tests)
+        return replace(
+            self.total, chain=shown.chain, hint=shown.hint, notes=shown.notes, rate=shown.rate, tests=tests
+        )
 
 
 class Merger:
@@ -85,7 +87,9 @@ class Merger:
             excused=tuple(ranked(tuple(holder.finding() for holder in self._excused.values()))),
             unmeasured=tuple(sorted(self._unmeasured, key=lambda entry: (entry.subject, entry.reason))),
             devices=tuple(usage for _, usage in sorted(self._devices.items())),
-            series=tuple(sorted(self._series, key=lambda series: (series.name, series.labels, series.points))),
+            series=tuple(
+                sorted(self._series, key=lambda series: (series.name, series.labels, series.points))
+            ),
             fail_on=DEFAULT_FAIL_ON if self._fail_on is None else self._fail_on,
             checked=self._checked,
             notes=tuple(sorted(self._notes)),

@@ -67,7 +67,11 @@ def _acceptance(finding: Finding) -> str:
     """Return the option that excuses a finding, by name where the name can be typed."""
     holder = finding.holder
     typeable = holder.isprintable() and len(holder) <= 100 and not set(holder) & set('"\\')
-    return f'ignore="{holder}*"' if typeable and finding.chain.line.startswith(holder) else f'ignore="{finding.fingerprint}"'
+    return (
+        f'ignore="{holder}*"'
+        if typeable and finding.chain.line.startswith(holder)
+        else f'ignore="{finding.fingerprint}"'
+    )
 
 
 def render_finding(finding: Finding, *, color: bool = False) -> str:
@@ -104,7 +108,9 @@ def render_findings(findings: tuple[Finding, ...], *, color: bool = False) -> li
     """Return a block for each of the most serious findings, and a last one that counts the rest."""
     blocks = [render_finding(finding, color=color) for finding in ranked(findings)[:MAX_FINDINGS]]
     if len(findings) > MAX_FINDINGS:
-        blocks.append(f"... and {format_count(len(findings) - MAX_FINDINGS, 'more finding')}, all in the report's data")
+        blocks.append(
+            f"... and {format_count(len(findings) - MAX_FINDINGS, 'more finding')}, all in the report's data"
+        )
     return blocks
 
 
@@ -113,7 +119,8 @@ def render_unmeasured(report: ReportData) -> list[str]:
     for entry in report.unmeasured:
         subjects.setdefault(entry.reason, []).append(entry.subject)
     return [
-        f"not measured: {shorten(reason, _MAX_SENTENCE)}" + (f"\n  From {_listing(names)}" * (names != [report.subject]))
+        f"not measured: {shorten(reason, _MAX_SENTENCE)}"
+        + (f"\n  From {_listing(names)}" * (names != [report.subject]))
         for reason, names in list(subjects.items())[:MAX_FINDINGS]
     ]
 

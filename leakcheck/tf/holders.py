@@ -30,7 +30,9 @@ def register_holder(
     if kind not in ("library", "first-use"):
         raise ValueError(f"the kind of a known holder is 'library' or 'first-use', not {kind!r}")
     names = (attributes,) if isinstance(attributes, str) else tuple(attributes)
-    row = KnownHolder(path, kind, reason or "The project lists this holder as known.", way_out, versions, names)
+    row = KnownHolder(
+        path, kind, reason or "The project lists this holder as known.", way_out, versions, names
+    )
     if row not in _rows:
         _rows.append(row)
     return row

@@ -28,8 +28,12 @@ class KerasSession(Own):
         self._tf_keras_locals: dict[str, dict[str, Any]] = {}
         self._tf_keras_tables: dict[str, Any] = {}
         if (backend := sys.modules.get(private.TF_KERAS_BACKEND)) is not None:
-            self._tf_keras_locals = {name: dict(vars(read(backend, name))) for name in private.TF_KERAS_LOCALS}
-            self._tf_keras_tables = {name: _copy_tables(read(backend, name)) for name in private.TF_KERAS_TABLES}
+            self._tf_keras_locals = {
+                name: dict(vars(read(backend, name))) for name in private.TF_KERAS_LOCALS
+            }
+            self._tf_keras_tables = {
+                name: _copy_tables(read(backend, name)) for name in private.TF_KERAS_TABLES
+            }
         policies = sys.modules.get(private.TF_KERAS_POLICY)
         self._tf_keras_policy = getattr(policies, private.TF_KERAS_GLOBAL_POLICY, None)
 

@@ -34,7 +34,7 @@ TRACES = KnownHolder(
     f"{_TF}.eager.polymorphic_function.polymorphic_function.Function",
     "first-use",
     "A long-lived tf.function keeps its first trace.",
-    "Something makes it trace again on every call: give it an input_signature, and pass tensors, not Python values.",
+    "Give it an input_signature or reduce_retracing=True, and pass it tensors, not Python values.",
     _ALL,
     (
         "_function_cache",

@@ -45,7 +45,10 @@ NAMES = {
 """Module-level names, for `need`."""
 
 KERAS_TYPES = {
-    "variable": ("keras.src.backend.common.variables.Variable", "keras.src.backend.common.variables.KerasVariable"),
+    "variable": (
+        "keras.src.backend.common.variables.Variable",
+        "keras.src.backend.common.variables.KerasVariable",
+    ),
     "layer": ("keras.src.layers.layer.Layer",),
     "optimizer": ("keras.src.optimizers.base_optimizer.BaseOptimizer",),
     "metric": ("keras.src.metrics.metric.Metric",),
@@ -73,14 +76,17 @@ VARIABLE_HANDLE = "_handle"  # ResourceVariable
 VARIABLE_COMPONENTS = "_values"  # DistributedVariable
 FUNCTION_CACHE = "_function_cache"  # Function
 NATIVE_TAPE = "_tape"  # GradientTape
-TAPE_PERSISTENT = "_persistent"  # GradientTape
 TAPE_RECORDING = "_recording"  # GradientTape
 KERAS_VALUE = "_value"  # keras.Variable
 KERAS_TRACKER = "GLOBAL_STATE_TRACKER"  # KERAS_STATE
 TF_KERAS_GLOBAL_POLICY = "_global_policy"  # TF_KERAS_POLICY
 TF_KERAS_LOCALS = ("_GRAPH", "_SESSION", "_DUMMY_EAGER_GRAPH")  # TF_KERAS_BACKEND: thread-local objects
 TF_KERAS_SESSION = "_SESSION"  # TF_KERAS_BACKEND
-TF_KERAS_TABLES = ("PER_GRAPH_OBJECT_NAME_UIDS", "OBSERVED_NAMES", "_GRAPH_LEARNING_PHASES")  # TF_KERAS_BACKEND
+TF_KERAS_TABLES = (
+    "PER_GRAPH_OBJECT_NAME_UIDS",
+    "OBSERVED_NAMES",
+    "_GRAPH_LEARNING_PHASES",
+)  # TF_KERAS_BACKEND
 
 
 def is_loaded() -> bool:

@@ -42,6 +42,13 @@ def current_state() -> State:
     )
 
 
+def rebased(start: State, before: State, after: State) -> State:
+    """Return `start` as if the change from `before` to `after` had come first."""
+    return State._make(
+        new if new != old else kept for kept, old, new in zip(start, before, after, strict=True)
+    )
+
+
 def changes(before: State, after: State) -> Iterator[tuple[str, str, str]]:
     """Yield the name of each setting that was left changed, what happened, and the way out."""
     if after.device != before.device:
@@ -70,11 +77,15 @@ def device_scope() -> Any:
 
 
 def restore_device(spec: Any, live_scopes: Iterable[Any]) -> None:
-    """Leave the device scopes that the test did not. `live_scopes` are those whose objects still exist."""
+    """Leave the device scopes that the test did not. `live_scopes` are all whose objects still exist."""
+    context = need("context")()
     spec = spec or sys.modules["tensorflow"].DeviceSpec()
-    name = spec.to_string()
-    read(need("context")(), private.SET_DEVICE)(name, spec)
-    # A clean-up may yet exit one. TensorFlow would raise, since the device is no longer the one that it set.
-    for scope in live_scopes:
-        entries = plain.attribute(scope, private.SCOPE_ENTRIES)
-        entries[:] = [(name, spec, spec)] * len(entries)
+    name, left = spec.to_string(), context.device_spec
+    read(context, private.SET_DEVICE)(name, spec)
+    # A clean-up may yet exit one, and TensorFlow would raise, since the device is no longer the one that the scope
+    # set. So follow the entries, (name before, spec before, spec set), from the device that was left back to ours.
+    entries = [plain.attribute(scope, private.SCOPE_ENTRIES) for scope in live_scopes]
+    places = [(stack, index) for stack in entries if type(stack) is list for index in range(len(stack))]
+    while left is not spec and (place := next((p for p in places if p[0][p[1]][2] is left), None)):
+        stack, index = place
+        left, stack[index] = stack[index][1], (name, spec, spec)

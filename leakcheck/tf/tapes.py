@@ -15,10 +15,6 @@ def live_tapes() -> Objects:
     return Objects(t for t in tapes if plain.attribute(t, private.NATIVE_TAPE) not in (None, plain.MISSING))
 
 
-def is_persistent(tape: Any) -> bool:
-    return plain.attribute(tape, private.TAPE_PERSISTENT) is True
-
-
 def recorded_by(tape: Any, candidates: Objects) -> set[int]:
     """Return the ids of the tensors and variables among `candidates` that `tape` has recorded."""
     native = private.read(tape, private.NATIVE_TAPE)

@@ -18,17 +18,19 @@ _UNSIZED = ("string", "resource", "variant")
 class Weight(NamedTuple):
     objects: tuple[tuple[str, int], ...]
     devices: tuple[tuple[str, int], ...]
+    counted: list[Any]
+    """The items that `objects` counts."""
 
 
 def noun(item: object) -> str:
-    return _noun_of(type(item))
-
-
-def _noun_of(cls: type) -> str:
     for name, word in (("Tensor", "tensor"), ("Variable", "variable"), ("Graph", "graph")):
-        if type.__subclasscheck__(need(name), cls):
+        if is_a(item, need(name)):
             return word
     return "shape"
+
+
+def is_symbolic(item: object) -> bool:
+    return type(item) is not need("EagerTensor") and is_a(item, need("Tensor"))
 
 
 @functools.lru_cache(maxsize=64)
@@ -86,21 +88,25 @@ class Scale:
     def weigh(self, items: list[Any], shown: set[int]) -> Weight:
         """A variable's parts and a graph's tensors count as that variable or graph, unless their ids are `shown`."""
         nouns = [noun(item) for item in items]
-        parts = {id(p) for item, word in zip(items, nouns, strict=True) if word == "variable" for p in _parts(item)}
+        parts = {
+            id(p) for item, word in zip(items, nouns, strict=True) if word == "variable" for p in _parts(item)
+        }
         has_graph = "graph" in nouns
         objects, devices = Counter[str](), Counter[str]()
+        counted = []
         for item, word in zip(items, nouns, strict=True):
-            is_symbolic = word == "tensor" and type(item) is not need("EagerTensor")
-            if id(item) in shown or not (id(item) in parts or (is_symbolic and has_graph)):
+            symbolic = is_symbolic(item)
+            if id(item) in shown or not (id(item) in parts or (symbolic and has_graph)):
                 objects[word] += 1
-            device, nbytes = ("", 0) if is_symbolic else size_of(item)
+                counted.append(item)
+            device, nbytes = ("", 0) if symbolic else size_of(item)
             if nbytes:
                 buffer = _buffer_of(item, device)
-                counted = self._counted.get(buffer, 0)
-                if nbytes > counted:
-                    devices[device] += nbytes - counted
+                if nbytes > (known := self._counted.get(buffer, 0)):
+                    devices[device] += nbytes - known
                     self._counted[buffer] = nbytes
-        return Weight(tuple((word, objects[word]) for word in _NOUNS if objects[word]), tuple(sorted(devices.items())))
+        by_noun = tuple((word, objects[word]) for word in _NOUNS if objects[word])
+        return Weight(by_noun, tuple(sorted(devices.items())), counted)
 
 
 def describe(item: Any) -> str | None:

@@ -1,0 +1,227 @@
+"""The `assert_*` checks, as decorators of functions and classes and as context managers."""
+
+import copy
+import functools
+import inspect
+import sys
+import types
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import replace
+from typing import Any, TypeVar, overload
+
+from leakcheck.engine import runners
+from leakcheck.engine.caller import Caller
+from leakcheck.engine.errors import Place
+from leakcheck.engine.options import Options, with_options
+from leakcheck.engine.runs import Runs
+from leakcheck.heap.own import Own
+from leakcheck.mixin import is_exempt
+from leakcheck.sizes import parse_size
+from leakcheck.tf import memory
+
+_T = TypeVar("_T")
+_COMMON = ("warmup", "fail_on", "ignore", "fresh_graph", "creation_sites")
+_CHECKS = "_leakcheck_checks"
+"""The attribute that lists the checks already on a function."""
+
+
+class Assertion(Own):
+    """A check with its options. Decorate with it, or enter it."""
+
+    def __init__(
+        self, name: str, base: Options, given: Mapping[str, object], allowed: Collection[str]
+    ) -> None:
+        self._name = name
+        self._options = with_options(base, given, name, allowed)
+        self._asked_for_warmup = "warmup" in given and self._options.warmup > 0
+        self._blocks: list[tuple[Runs, Caller]] = []
+        if base.peak_limit is not None:
+            self._options = replace(
+                self._options, devices=None, peak_devices=self._options.devices or ("all",)
+            )
+            memory.prepare(self._options.peak_devices)
+        elif base.devices is not None:
+            self._options = replace(self._options, devices=self._options.devices or base.devices)
+            memory.prepare(self._options.devices or ())
+
+    def __call__(self, test: _T) -> _T:
+        target: Any = test
+        if isinstance(target, type):
+            self._decorate_methods(target)
+        elif isinstance(target, staticmethod | classmethod):
+            target = type(target)(self(target.__func__))
+        elif isinstance(target, Iterable) and hasattr(target, "_test_method"):  # absl's parameterized tests
+            target = copy.copy(target)
+            target._test_method = self(target._test_method)
+        else:
+            target = self._wrap(target)
+        return target  # type: ignore[no-any-return]
+
+    def _decorate_methods(self, cls: type) -> None:
+        # tf.test.TestCase.test_session is a context manager that only looks like a test.
+        names = [name for name in dir(cls) if name.startswith("test") and name != "test_session"]
+        methods = {
+            name: inspect.getattr_static(cls, name) for name in names + ["runTest"] * hasattr(cls, "runTest")
+        }
+        functions = {name: getattr(method, "__func__", method) for name, method in methods.items()}
+        for name, function in functions.items():
+            is_test = callable(function) and not isinstance(function, type)
+            if is_test and not is_exempt(function) and self._name not in getattr(function, _CHECKS, ()):
+                setattr(cls, name, self(methods[name]))
+
+    def _wrap(self, function: Any) -> Callable[..., Any]:
+        if not callable(function):
+            raise TypeError(
+                f"{self._name} decorates a function or class, not {function!r}. Give options by keyword."
+            )
+        subject = getattr(function, "__name__", type(function).__name__)
+        if type(function).__name__ == "FixtureFunctionDefinition":
+            raise TypeError(f"{self._name} must go below @pytest.fixture on {subject}, not above it")
+        inner = inspect.unwrap(function)
+        if any(inspect.isgeneratorfunction(f) or inspect.isasyncgenfunction(f) for f in (function, inner)):
+            raise TypeError(
+                f"{self._name} cannot check {subject}, a generator function: calling it runs none of its body. "
+                f"Put `with {self._name}():` around the loop that consumes it."
+            )
+        code = getattr(inner, "__code__", None)
+        place = (code.co_filename, code.co_firstlineno) if code else ("<unknown>", 0)
+        try:
+            signature = inspect.signature(function)
+        except ValueError:
+            signature = None
+        is_method = signature is not None and next(iter(signature.parameters), None) == "self"
+        make = _checked_coroutine if inspect.iscoroutinefunction(function) else _checked_function
+        wrapper = functools.wraps(function)(make(function, subject, self._options, place, is_method))
+        wrapper.__dict__[_CHECKS] = (*getattr(function, _CHECKS, ()), self._name)
+        if (
+            signature is not None
+        ):  # TensorFlow's combinations read the arguments without following __wrapped__
+            wrapper.__dict__["__signature__"] = signature
+        return wrapper
+
+    def __enter__(self) -> None:
+        if self._asked_for_warmup:
+            raise TypeError(
+                f"`with {self._name}()` cannot run its block again, so it takes no warmup. "
+                "Run the code once before the block, or decorate a function."
+            )
+        frame = sys._getframe(1)
+        while runners.is_helper_frame(frame) and frame.f_back is not None:
+            frame = frame.f_back
+        subject = "the block" if frame.f_code.co_name == "<module>" else frame.f_code.co_name
+        options = replace(self._options, warmup=0, can_rerun=False)
+        runs = Runs(subject, options, (frame.f_code.co_filename, frame.f_lineno))
+        runs.start()
+        self._blocks.append((runs, Caller(block=frame)))
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: object, traceback: types.TracebackType | None
+    ) -> None:
+        __tracebackhide__ = True
+        # One object may be entered by several threads or tasks: take this frame's entry, else the latest.
+        frame = sys._getframe(1)
+        entry = ([entry for entry in self._blocks if entry[1].block is frame] or self._blocks)[-1]
+        self._blocks.remove(entry)
+        runs, caller = entry
+        if kind is None:
+            runs.finish(caller)
+        else:
+            runs.cancel()
+
+
+def _checked_function(function: Any, subject: str, options: Options, place: Place, is_method: bool) -> Any:
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        runs = Runs(subject, options, place)
+        while True:
+            runs.start()
+            try:
+                result = function(*args, **kwargs)
+            except BaseException:
+                runs.cancel()
+                raise
+            if type(result) is types.CoroutineType:
+                runs.give_up(
+                    "it returned a coroutine, which has not run yet; decorate the `async def` itself"
+                )
+                return result
+            if runs.finish(Caller(function, args[0] if is_method and args else None)):
+                return result
+            del result
+
+    return checked
+
+
+def _checked_coroutine(function: Any, subject: str, options: Options, place: Place, is_method: bool) -> Any:
+    async def checked(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        runs = Runs(subject, options, place)
+        while True:
+            runs.start()
+            try:
+                result = await function(*args, **kwargs)
+            except BaseException:
+                runs.cancel()
+                raise
+            if runs.finish(Caller(function, args[0] if is_method and args else None)):
+                return result
+            del result
+
+    return checked
+
+
+def _apply(assertion: Assertion, test: Any) -> Any:
+    return assertion if test is None else assertion(test)
+
+
+@overload
+def assert_no_new_tensors(test: None = None, /, **options: Any) -> Assertion: ...
+@overload
+def assert_no_new_tensors(test: _T, /, **options: Any) -> _T: ...
+def assert_no_new_tensors(test: Any = None, /, **options: Any) -> Any:
+    """Fail if tensors, variables or graphs made by the test outlive it.
+
+    Options: warmup, fail_on, ignore, fresh_graph, creation_sites.
+    """
+    return _apply(Assertion("assert_no_new_tensors", Options(), options, _COMMON), test)
+
+
+@overload
+def assert_no_gpu_growth(test: None = None, /, **options: Any) -> Assertion: ...
+@overload
+def assert_no_gpu_growth(test: _T, /, **options: Any) -> _T: ...
+def assert_no_gpu_growth(test: Any = None, /, **options: Any) -> Any:
+    """Fail if allocator bytes grow on any GPU. With no GPU, run the test and warn.
+
+    Options: tolerance, and those of `assert_no_new_tensors`. `warmup` is 1 by default.
+    """
+    base = Options(tensors=False, devices=("GPU",), warmup=1)
+    return _apply(Assertion("assert_no_gpu_growth", base, options, (*_COMMON, "tolerance")), test)
+
+
+@overload
+def assert_no_device_growth(test: None = None, /, **options: Any) -> Assertion: ...
+@overload
+def assert_no_device_growth(test: _T, /, **options: Any) -> _T: ...
+def assert_no_device_growth(test: Any = None, /, **options: Any) -> Any:
+    """Fail if allocator bytes grow on `devices`: one name or several, by default all and the CPU too.
+
+    Options: devices, and those of `assert_no_gpu_growth`.
+    """
+    base = Options(tensors=False, devices=("all",), warmup=1)
+    return _apply(
+        Assertion("assert_no_device_growth", base, options, (*_COMMON, "tolerance", "devices")), test
+    )
+
+
+def assert_peak_memory(limit: int | str, **options: Any) -> Assertion:
+    """Fail if the test's peak on a device is more than `limit` above the level at its start.
+
+    Options: devices, tolerance, warmup (1 by default), fail_on, fresh_graph.
+    """
+    if callable(limit):
+        raise TypeError('assert_peak_memory needs a limit, as in @assert_peak_memory("64MiB")')
+    base = Options(tensors=False, peak_limit=parse_size(limit, "limit"), warmup=1)
+    return Assertion(
+        "assert_peak_memory", base, options, ("devices", "tolerance", "warmup", "fail_on", "fresh_graph")
+    )

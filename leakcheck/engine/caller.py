@@ -1,0 +1,109 @@
+"""What a front end knows of the code around a check: which references are exempt, and which are not."""
+
+import dis
+import gc
+import sys
+import types
+from typing import Any
+
+from leakcheck.engine import runners
+from leakcheck.heap import plain
+from leakcheck.heap.own import Own
+from leakcheck.heap.search import Level, Query
+from leakcheck.heap.stacks import local_variables
+
+
+class Caller(Own):
+    """Cheap to make. The work is in `add_to`, which a check that finds no new tensor never calls.
+
+    A return value needs no entry: the front end's own frame holds it, and such frames are exempt.
+    """
+
+    __slots__ = ("block", "block_start", "function", "instance", "item")
+
+    def __init__(
+        self,
+        function: Any = None,
+        instance: Any = None,
+        item: Any = None,
+        block: types.FrameType | None = None,
+    ) -> None:
+        self.function = function
+        """The decorated function."""
+        self.instance = instance
+        """The test instance."""
+        self.item = item
+        """The pytest item, if the check is around all of it."""
+        self.block = block
+        """The frame around a `with` block."""
+        self.block_start = 0 if block is None else block.f_lasti
+
+    def has_failed(self) -> bool:
+        """Whether the test failed or skipped in a subtest, which raises nothing."""
+        if self.item is not None:
+            return False
+        item = runners.running_item()
+        cases = runners.running_cases()[:1]
+        return any(map(runners.has_failed, cases)) or (item is not None and runners.has_failed_subtests(item))
+
+    def add_to(self, query: Query, *, whole_heap: bool) -> None:
+        item = self.item or runners.running_item()
+        instances = [self.instance, *runners.running_cases(), item, plain.attribute(item, "_instance")]
+        if self.block is not None and self.block.f_code.co_name.startswith("test"):
+            instances.append(plain.unwrap_cell(local_variables(self.block).get("self")))
+        for instance in instances:
+            _add_exempt(query, instance, "<test>")
+        for value in runners.patched_values(item):
+            _add_exempt(query, value, "<patch>")
+        _add_exempt(query, plain.loaded("warnings._showwarnmsg_impl"), "<recorded warnings>")
+        if gc.get_debug() & gc.DEBUG_SAVEALL:
+            _add_exempt(query, gc.garbage, "gc.garbage")
+        query.barriers.append((runners.record_types(), Level.EXEMPT))
+        query.frame_level = _FrameLevels(self.block, self.item is not None or self._is_the_test(item))
+        if whole_heap:
+            self._add_long_lived(query, item)
+
+    def _is_the_test(self, item: Any) -> bool:
+        name = getattr(self.function, "__name__", None)
+        return item is not None and name is not None and getattr(item, "originalname", None) == name
+
+    def _add_long_lived(self, query: Query, item: Any) -> None:
+        """Name what outlives the test but is reached only through the runner or through exempt frames."""
+        for name, value in runners.wide_fixtures(item) if item is not None else ():
+            if gc.is_tracked(value) and not plain.is_a(value, (types.ModuleType, *runners.record_types())):
+                query.add_root(value, Level.HELD, f"<fixture {name}>")
+        if type(self.function) is types.FunctionType:
+            _add_loose_globals(query, self.function.__globals__)
+        if self.block is not None:
+            _add_loose_globals(query, self.block.f_globals)
+            for name in self._names_stored_in_block(self.block):
+                if name in self.block.f_globals:
+                    query.add_cut(self.block.f_globals, self.block.f_globals[name], Level.EXEMPT)
+
+    def _names_stored_in_block(self, block: types.FrameType) -> set[str]:
+        """At the top of a script or notebook the block's locals are globals."""
+        start, end = self.block_start, block.f_lasti
+        steps = dis.get_instructions(block.f_code)
+        return {step.argval for step in steps if step.opname == "STORE_NAME" and start < step.offset < end}
+
+
+class _FrameLevels(Own):
+    def __init__(self, block: types.FrameType | None, all_exempt: bool) -> None:
+        self._block = block
+        self._all_exempt = all_exempt
+
+    def __call__(self, frame: types.FrameType) -> Level:
+        exempt = self._all_exempt or frame is self._block or runners.is_runner_frame(frame)
+        return Level.EXEMPT if exempt else Level.HELD
+
+
+def _add_exempt(query: Query, root: Any, name: str) -> None:
+    if root is not None and root is not plain.MISSING and not plain.is_a(root, (types.ModuleType, type)):
+        query.add_root(root, Level.EXEMPT, name)
+
+
+def _add_loose_globals(query: Query, namespace: dict[str, Any]) -> None:
+    """Code run by `exec`, doctest or a spec loader has globals that no module leads to."""
+    name = plain.module_name(namespace)
+    if plain.attributes(sys.modules.get(name)) is not namespace:
+        query.add_root(namespace, Level.HELD, name)

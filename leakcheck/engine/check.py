@@ -1,0 +1,271 @@
+"""One check around one run of a test."""
+
+import contextlib
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
+
+from leakcheck.engine.caller import Caller
+from leakcheck.engine.options import Options
+from leakcheck.engine.survey import CLEAN, Survey, Verdict
+from leakcheck.engine.tracer import Tracer
+from leakcheck.heap import imports
+from leakcheck.heap.collector import UnmeasurableError, instances
+from leakcheck.heap.marks import Mark, open_mark
+from leakcheck.heap.own import Own
+from leakcheck.heap.weakset import WeakObjects
+from leakcheck.report import Chain, Finding, Link, ReportData, Unmeasured, fingerprint_of
+from leakcheck.tf import graphs, kinds, private, sites, state
+
+
+class Probe(Protocol):
+    """Measures bytes. It takes its baseline when it is made."""
+
+    wants_another_run: bool
+
+    def finish(self, survey: Survey) -> ReportData: ...
+    def cancel(self) -> None: ...
+    def paused(self) -> contextlib.AbstractContextManager[Any]: ...
+
+
+_open: list["Check"] = []
+
+
+def _flow() -> tuple[int, int]:
+    """Return the present thread and asyncio task."""
+    asyncio = sys.modules.get("asyncio")
+    loop = asyncio and asyncio._get_running_loop()
+    return threading.get_ident(), id(asyncio.current_task(loop)) if asyncio and loop else 0
+
+
+class Check(Own):
+    """Opens when it is made. End it with `close` for a verdict, or with `cancel` if the test failed."""
+
+    def __init__(
+        self,
+        subject: str,
+        options: Options,
+        *,
+        warmed: bool = False,
+        history: list[Any] | None = None,
+        encloses: bool = False,
+    ) -> None:
+        """A check that `encloses` a whole test leaves to the checks inside it what they have judged."""
+        private.require_installed()
+        self.subject = subject
+        self.options = options
+        self.probes: list[Probe] = []
+        self.lent = WeakObjects()
+        """New objects that are not this check's to judge."""
+        self.left_something = False
+        """After `close`: whether exempt references still hold survivors."""
+        self.wants_another_run = False
+        """After `close`: whether a probe needs another run to be sure."""
+        self._warmed = warmed
+        self._encloses = encloses
+        self._imported: dict[str, WeakObjects] = {}
+        self._mark: Mark | None = None
+        self._graph: graphs.FreshGraph | None = None
+        self._open_graphs: list[Any] = []
+        self._unmeasured = ""
+        self._recording = self._overlapped = self._shares_thread = False
+        self._flow = _flow()
+        try:
+            self._begin([] if history is None else history)
+        except UnmeasurableError as error:
+            self._unmeasured = str(error)
+        except BaseException:
+            self.cancel()
+            raise
+
+    def _begin(self, history: list[Any]) -> None:
+        options = self.options
+        for other in _open:
+            self._note_overlap(other)
+        _open.append(self)
+        if options.creation_sites:
+            sites.start()
+            self._recording = True
+        if options.devices is not None:
+            from leakcheck.engine.growth import GrowthProbe
+
+            self.probes.append(GrowthProbe(options, history))
+        if options.peak_limit is not None:
+            from leakcheck.engine.peak import PeakProbe
+
+            self.probes.append(PeakProbe(options, history))
+        self._state, self._device = state.current_state(), state.device_scope()
+        self._mark = open_mark(kinds.kinds().watched)
+        imports.listen(self._on_import)
+
+    def _note_overlap(self, other: "Check") -> None:
+        (thread, task), (other_thread, other_task) = self._flow, other._flow
+        if not other._encloses and (thread != other_thread or (task and other_task and task != other_task)):
+            self._overlapped = other._overlapped = True
+            if thread == other_thread:  # tasks share the default graph and the device
+                self._shares_thread = other._shares_thread = True
+
+    def swap_graph(self) -> None:
+        """Give the test a fresh default graph, until `restore_graph` or the end of the check."""
+        try:
+            self._graph = graphs.FreshGraph(self.options.fresh_graph and not self._shares_thread)
+            self._open_graphs += self._graph.callers
+        except UnmeasurableError as error:
+            self._unmeasured = str(error)
+
+    def restore_graph(self) -> None:
+        if self._graph is not None:
+            self._graph.restore()
+            self._graph = None
+
+    def _lend(self, mark: Mark) -> WeakObjects:
+        """Close `mark`, and count what was made since as older than the test."""
+        try:
+            made = mark.new_objects(kinds.kinds().watched)
+            self.lent.update(made)
+            return WeakObjects(made)
+        except UnmeasurableError as error:
+            self._unmeasured = str(error)
+            return WeakObjects()
+        finally:
+            mark.close()
+
+    def _start_lending(self) -> Callable[[], WeakObjects]:
+        try:
+            mark = open_mark(kinds.kinds().watched)
+        except UnmeasurableError as error:
+            self._unmeasured = str(error)
+            return WeakObjects
+        return lambda: self._lend(mark)
+
+    def _on_import(self, module: str) -> Callable[[], None]:
+        stop_lending = self._start_lending()
+
+        def ended() -> None:
+            if made := stop_lending():
+                self._imported[module] = made
+
+        return ended
+
+    @contextlib.contextmanager
+    def paused(self, *, bytes_only: bool = False) -> Iterator[WeakObjects]:
+        """Charge nothing that happens inside to the test. Afterwards the set that it gives has what was made."""
+        made = WeakObjects()
+        with contextlib.ExitStack() as probes:
+            for probe in self.probes:
+                probes.enter_context(probe.paused())
+            if bytes_only or self._mark is None:
+                yield made
+                return
+            before, device, stop_lending = state.current_state(), state.device_scope(), self._start_lending()
+            try:
+                yield made
+            finally:
+                made.update(stop_lending().alive())
+                self._state = state.rebased(self._state, before, state.current_state())
+                if state.device_scope() is not device:
+                    self._device = state.device_scope()
+
+    def close(self, caller: Caller) -> ReportData | None:
+        """Return the verdict, or None if there is nothing to say: it is clean, or the test failed in a subtest."""
+        try:
+            self.restore_graph()
+            imports.stop_listening(self._on_import)
+            if self._mark is None or self._unmeasured:
+                raise UnmeasurableError(self._unmeasured)
+            changes = self._changes()
+            if not (changes or self.probes or self._imported or self._mark.new_objects(kinds.suspects())):
+                return None
+            return None if caller.has_failed() else self._judge(self._mark, caller, changes)
+        except (UnmeasurableError, MemoryError) as error:
+            reason = str(error) if isinstance(error, UnmeasurableError) else "leakcheck ran out of memory"
+            return ReportData(
+                self.subject, unmeasured=(Unmeasured(self.subject, reason),), fail_on=self.options.fail_on
+            )
+        finally:
+            self._end()
+
+    def _judge(self, mark: Mark, caller: Caller, changes: list[Finding]) -> ReportData | None:
+        options = self.options
+        tracer = Tracer(mark, caller, options, self.lent, self._open_graphs)
+        survey = Survey(mark, tracer, self._imported, warmed=self._warmed)
+        measured = []
+        while self.probes:
+            measured.append(self.probes[-1].finish(survey))
+            self.wants_another_run |= self.probes.pop().wants_another_run
+        verdict = survey.verdict() if options.tensors else CLEAN
+        self.left_something = bool(verdict.exempt)
+        self._hand_over(verdict)
+        if not (verdict.findings or verdict.excused or changes or measured):
+            return None
+
+        # A probe repeats the findings that explain its bytes.
+        findings = list(dict.fromkeys([*verdict.findings, *(f for part in measured for f in part.findings)]))
+        excused = list(dict.fromkeys([*verdict.excused, *(f for part in measured for f in part.excused)]))
+        unmeasured = [entry.reason for part in measured for entry in part.unmeasured]
+        for change in changes:
+            (excused if options.ignores(change.fingerprint, change.holder) else findings).append(change)
+        if self._overlapped and (doubtful := [f for f in findings if f.kind in ("leak", "growth", "peak")]):
+            findings = [finding for finding in findings if finding not in doubtful]
+            unmeasured.append(
+                "another check was open in another thread or task, so what "
+                f"{doubtful[0].holder} holds may be that one's; run them one after the other"
+            )
+        return ReportData(
+            self.subject,
+            tuple(findings),
+            tuple(excused),
+            tuple(Unmeasured(self.subject, reason) for reason in unmeasured),
+            tuple(usage for part in measured for usage in part.devices),
+            fail_on=options.fail_on,
+        )
+
+    def _hand_over(self, verdict: Verdict) -> None:
+        for outer in _open:
+            if outer._encloses and outer is not self and verdict.judged:
+                outer.lent.update(verdict.judged.alive())
+
+    def _changes(self) -> list[Finding]:
+        """Return the process-wide state that was left changed, and put the device back."""
+        after = state.current_state()
+        if after == self._state or self._shares_thread:
+            return []
+        before, self._state = self._state, after._replace(device=self._state.device)
+        if after.device != before.device:
+            state.restore_device(self._device, instances((private.need("DeviceScope"),)))
+        return [
+            Finding(
+                "state", name, fingerprint_of(name), Chain((Link(name, ""),)), hint=f"{happened} {way_out}"
+            )
+            for name, happened, way_out in state.changes(before, after)
+        ]
+
+    def cancel(self) -> None:
+        """End the check with no verdict."""
+        try:
+            self.restore_graph()
+            if self._mark is not None:
+                with contextlib.suppress(UnmeasurableError):
+                    self._changes()
+        finally:
+            self._end()
+
+    def _end(self) -> None:
+        imports.stop_listening(self._on_import)
+        if self in _open:
+            _open.remove(self)
+        if self._mark is not None:
+            self._mark.close()
+            self._mark = None
+        if self._recording:
+            self._recording = False
+            sites.stop()
+        self._open_graphs = []
+        while self.probes:
+            self.probes.pop().cancel()
+
+
+def enclosing_checks() -> list[Check]:
+    """Return the open checks that are around a whole test."""
+    return [check for check in _open if check._encloses]

@@ -1,0 +1,78 @@
+"""Turns claims into findings, which are plain data."""
+
+from collections import Counter
+from dataclasses import replace
+
+from leakcheck.engine.attribution import Attribution, Claim
+from leakcheck.engine.hints import hint_for
+from leakcheck.heap import plain
+from leakcheck.heap.own import Objects, Own
+from leakcheck.report import Finding, fingerprint_of
+from leakcheck.tf import sites, weigh
+from leakcheck.tf.private import need
+
+_MAX_SITES = 20
+
+
+class Describer(Own):
+    """Makes the findings of one report, counting each byte once over all of them."""
+
+    def __init__(self, *, warmed: bool = False) -> None:
+        """After a warm-up, what is normally built once is a leak."""
+        self._scale = weigh.Scale()
+        self._warmed = warmed
+
+    def weigh(self, kind: str, holder: str, objects: Objects, shown: set[int]) -> Finding:
+        """Return a finding with the amounts filled in."""
+        weight = self._scale.weigh(objects, shown)
+        made_at = (
+            Counter(filter(None, map(sites.site_of, weight.counted))) if sites.is_recording() else Counter()
+        )
+        return Finding(
+            "leak" if kind == "first-use" and self._warmed else kind,
+            holder,
+            fingerprint_of(holder),
+            count=sum(count for _, count in weight.objects),
+            nbytes=sum(nbytes for _, nbytes in weight.devices),
+            objects=weight.objects,
+            devices=weight.devices,
+            sites=tuple(made_at.most_common(_MAX_SITES)),
+        )
+
+    def finding(self, attribution: Attribution, claim: Claim) -> Finding:
+        objects, chains = attribution.forest.objects, attribution.chains
+        members = Objects(objects[node] for node in claim.targets())
+        finding = self.weigh(
+            claim.kind, claim.holder, members, {id(objects[node]) for node in claim.subjects}
+        )
+        end = largest_subject(attribution, claim)
+        notes = []
+        if (
+            (excess := attribution.forest.excess[end]) > 0
+            and attribution.counts_all
+            and chains.roots[end] != end
+        ):
+            notes.append(f"Native code holds it too: {excess} reference{'s' * (excess > 1)} unaccounted for.")
+        if claim.row is None:
+            is_old_graph = plain.is_a(objects[end], need("Graph")) and end not in claim.subjects[end]
+            hint = hint_for(chains, end, is_old_graph=is_old_graph)
+        elif claim.traces and finding.kind == "leak":
+            times = f"{claim.traces} times" if claim.traces > 1 else "again after the warm-up"
+            hint = f"It was traced {times}, and keeps every trace. {claim.row.way_out}"
+        elif finding.kind == "leak":
+            hint = f"{claim.row.reason} But this grew after the warm-up. {claim.row.way_out}".strip()
+        else:
+            hint = (
+                claim.row.reason if finding.kind == "first-use" else f"{claim.row.reason} {claim.row.way_out}"
+            )
+        return replace(finding, chain=chains.chain(end), hint=hint.strip(), notes=tuple(notes))
+
+
+def largest_subject(attribution: Attribution, claim: Claim) -> int:
+    """Return the node whose chain is shown: the one with the most bytes."""
+    objects = attribution.forest.objects
+
+    def size(subject: int) -> int:
+        return sum(weigh.size_of(objects[node])[1] for node in claim.subjects[subject])
+
+    return next(iter(claim.subjects)) if len(claim.subjects) == 1 else max(claim.subjects, key=size)

@@ -1,0 +1,119 @@
+"""The way out of a leak, chosen by what lies on its chain."""
+
+import functools
+import sys
+import types
+from collections.abc import Iterator
+
+from leakcheck.heap import plain
+from leakcheck.heap.chains import Chains
+from leakcheck.heap.collector import array_type
+from leakcheck.heap.edges import LRU_CACHE
+from leakcheck.heap.search import Level
+from leakcheck.tf import kinds, weigh
+from leakcheck.tf.private import need
+
+TAPE = (
+    "A GradientTape keeps every tensor that it recorded. Make a new tape for each step, or call tape.reset()."
+)
+_MISSING_DECREF = (
+    "No Python object refers to it: native code took a reference and never gave it back. "
+    "Look for a missing Py_DECREF in an extension that the test calls."
+)
+_REGISTERED = (
+    "Native code holds it, as atexit and other registries of callbacks do. "
+    "Unregister the callback, or register one that holds its object weakly."
+)
+_CYCLE = (
+    "The collector cannot see into NumPy object arrays, so it never frees a cycle through one. "
+    "Use a list, or break the cycle yourself."
+)
+
+_RESET = "Set it to None when it has served. If it is built only once, build it earlier or use warmup=1."
+
+_COMMON = {id(dict), id(list), id(tuple), id(types.ModuleType)}
+_BY_TYPE = (
+    (
+        ("unittest.mock.NonCallableMock", "mock.mock.NonCallableMock"),
+        "A mock keeps the arguments of every call. Call reset_mock(), or make the mock inside the test.",
+    ),
+    (
+        ("builtins.BaseException", "types.TracebackType"),
+        "A stored exception keeps its traceback, and with it every local of those frames. "
+        "Keep str(error), or call traceback.clear_frames(error.__traceback__).",
+    ),
+    (
+        ("logging.LogRecord",),
+        "A log record keeps its arguments. Log float(value) or a string, not the tensor.",
+    ),
+    (
+        ("unittest.case.TestCase",),
+        "A finished test case keeps what it stored on self. Drop the case, or delete the attribute in tearDown.",
+    ),
+    (("types.GeneratorType",), "A suspended generator keeps its locals. Exhaust it, or call close() on it."),
+)
+
+
+def _from_root(chains: Chains, root: int, end: int) -> Iterator[str]:
+    item = chains.forest.objects[root]
+    if not chains.is_native(root):
+        if type(item) is types.FrameType:
+            yield (
+                "A function that is still running keeps its locals. Delete the variable, or let the function return."
+                if chains.is_on_this_thread(root)
+                else "A running thread keeps its locals. Stop and join it before the test ends."
+            )
+    elif chains.forest.levels[root] == Level.NEVER:
+        yield (
+            _CYCLE
+            if plain.is_a(item, array_type() or ())
+            else "It is in a cycle that the collector cannot free."
+        )
+    elif plain.type_name(item) == "Context":
+        yield "A context variable keeps its value. Reset it with the token that set() returned."
+    else:
+        yield _REGISTERED if root != end and callable(item) else _MISSING_DECREF
+
+
+@functools.lru_cache(maxsize=1)
+def _hints_by_type(module_count: int) -> list[tuple[tuple[type, ...], str]]:
+    return [(plain.loaded_types(*names), hint) for names, hint in _BY_TYPE]
+
+
+def _from_path(chains: Chains, path: list[int]) -> Iterator[str]:
+    above = [item for node in path[:-1] if id(type(item := chains.forest.objects[node])) not in _COMMON]
+    for index, item in enumerate(above):
+        if item is need("session_stack"):
+            yield "The session is still open, and keeps its graph. Close it, or open it in a `with` statement."
+        if type(item) is LRU_CACHE:
+            yield (
+                "lru_cache on a method keeps every self, and every result. "
+                "Use functools.cached_property or a cache on the instance, or call cache_clear()."
+                if any(plain.is_a(owner, type) for owner in above[:index])
+                else "lru_cache keeps arguments and results. Cache plain values, or call cache_clear() after the test."
+            )
+        yield from (hint for matching, hint in _hints_by_type(len(sys.modules)) if plain.is_a(item, matching))
+
+
+def _from_subject(chains: Chains, path: list[int], is_old_graph: bool) -> str:
+    objects, end = chains.forest.objects, path[-1]
+    if is_old_graph:
+        return "Every call adds ops to this long-lived graph. Build them once, then call graph.finalize()."
+    in_collection = any(chains.edge(node).is_item for node in path)
+    if type(objects[end]) is not need("EagerTensor"):
+        if weigh.noun(objects[end]) == "variable" and any(
+            plain.is_a(objects[n], kinds.kinds().wholes) for n in path[:-1]
+        ):
+            return "A long-lived object made this variable. If it does so only once, build it earlier or use warmup=1."
+        return "Remove it from the collection when it has served." if in_collection else _RESET
+    if not in_collection:
+        return _RESET
+    key = chains.edge(end).text[2:-2]
+    name = key if key.isidentifier() and chains.edge(end).text == f"['{key}']" else "x"
+    return f"Keep float({name}) or {name}.numpy(), not the tensor."
+
+
+def hint_for(chains: Chains, end: int, *, is_old_graph: bool) -> str:
+    path = chains.path(end)
+    specific = next(_from_path(chains, path), None) or next(_from_root(chains, path[0], end), None)
+    return specific or _from_subject(chains, path, is_old_graph)

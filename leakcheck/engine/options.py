@@ -1,0 +1,112 @@
+"""The options of a check, and the errors for wrong ones."""
+
+import difflib
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import Any
+
+from leakcheck.report import DEFAULT_FAIL_ON, KINDS
+from leakcheck.sizes import parse_size
+from leakcheck.tf.memory import parse_devices
+
+FAIL_ON = (*(kind for kind in KINDS if kind not in ("peak", "live")), "unmeasured")
+_FINGERPRINT = re.compile(r"[0-9a-f]{8}")
+
+
+@dataclass(frozen=True)
+class Options:
+    tensors: bool = True
+    """Whether survivors are judged."""
+    devices: tuple[str, ...] | None = None
+    """Where bytes must not grow, or None."""
+    peak_limit: int | None = None
+    peak_devices: tuple[str, ...] = ("all",)
+    warmup: int = 0
+    can_rerun: bool = True
+    fail_on: frozenset[str] = DEFAULT_FAIL_ON
+    ignore: tuple[str, ...] = ()
+    tolerance: int = 0
+    fresh_graph: bool = True
+    creation_sites: bool = False
+
+    def ignores(self, fingerprint: str, *lines: str) -> bool:
+        """Whether `ignore` has this fingerprint, or a glob that matches one of these lines."""
+        return fingerprint in self._fingerprints or any(
+            _glob_matches(pattern, line) for pattern in self.globs for line in lines
+        )
+
+    @cached_property
+    def _fingerprints(self) -> frozenset[str]:
+        return frozenset(self.ignore)
+
+    @cached_property
+    def globs(self) -> tuple[str, ...]:
+        return tuple(pattern for pattern in self.ignore if not _FINGERPRINT.fullmatch(pattern))
+
+
+def _glob_matches(pattern: str, line: str) -> bool:
+    """Only * and ? are special. Brackets are not, since chains are full of them."""
+    return fnmatchcase(line, pattern.replace("[", "[[]"))
+
+
+def suggestion(wrong: str, known: Iterable[str]) -> str:
+    """Return the end of an error message: the likely spelling, then all of them."""
+    names = list(known)
+    close = difflib.get_close_matches(wrong.lower(), names, n=1)
+    return (f"Did you mean {close[0]!r}? " if close else "") + f"Choose from: {', '.join(names)}."
+
+
+def _texts(value: object, option: str) -> tuple[str, ...]:
+    items = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes) else (value,)
+    for item in items:
+        if not isinstance(item, str):
+            raise TypeError(f"{option} takes a string or several, not {type(item).__name__}")
+    return items
+
+
+def parse_fail_on(value: object, option: str = "fail_on") -> frozenset[str]:
+    kinds = frozenset(word for text in _texts(value, option) for word in text.replace(",", " ").split())
+    if kinds == {"none"}:
+        return frozenset()
+    if "none" in kinds:
+        raise ValueError(f"{option} cannot have 'none' beside other kinds")
+    for kind in sorted(kinds.difference(FAIL_ON)):
+        raise ValueError(f"{option} has no kind {kind!r}. {suggestion(kind, (*FAIL_ON, 'none'))}")
+    return kinds
+
+
+def _parse_warmup(value: object, option: str) -> int:
+    if not isinstance(value, int) or isinstance(value, bool):
+        raise TypeError(f"{option} is a number of runs, not {value!r}")
+    if value < 0:
+        raise ValueError(f"{option} is a number of runs and cannot be {value}")
+    return value
+
+
+def _parse_switch(value: object, option: str) -> bool:
+    if not isinstance(value, bool):
+        raise TypeError(f"{option} is True or False, not {value!r}")
+    return value
+
+
+PARSERS: dict[str, Callable[[Any, str], Any]] = {
+    "warmup": _parse_warmup,
+    "fail_on": parse_fail_on,
+    "ignore": _texts,
+    "fresh_graph": _parse_switch,
+    "creation_sites": _parse_switch,
+    "devices": lambda value, option: None if value is None else parse_devices(value),
+    "tolerance": parse_size,
+}
+
+
+def with_options(base: Options, given: Mapping[str, object], owner: str, allowed: Collection[str]) -> Options:
+    """Return `base` changed by what a user gave to `owner`, which takes the options `allowed`."""
+    for name in given:
+        if name not in allowed:
+            elsewhere = " It belongs to the checks of bytes." if name in ("devices", "tolerance") else ""
+            raise TypeError(f"{owner} has no option {name!r}.{elsewhere} {suggestion(name, allowed)}")
+    return replace(base, **{name: PARSERS[name](value, name) for name, value in given.items()})

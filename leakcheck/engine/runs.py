@@ -1,0 +1,108 @@
+"""How many times a test runs under a check, and which run is judged."""
+
+import contextlib
+from dataclasses import replace
+from typing import Any
+
+from leakcheck.engine import supervision
+from leakcheck.engine.caller import Caller
+from leakcheck.engine.check import Check, enclosing_checks
+from leakcheck.engine.errors import Place, announce
+from leakcheck.engine.options import Options
+from leakcheck.heap.own import Own
+from leakcheck.report import ReportData, Unmeasured
+
+MAX_RUNS_TO_CONFIRM = 50
+
+
+class Runs(Own):
+    """Use: `start`, run the test, then `finish` (or `cancel` if it raised), until `finish` returns True."""
+
+    __slots__ = ("_check", "_done", "_encloses", "_history", "_options", "_pauses", "_place", "_subject")
+
+    def __init__(self, subject: str, options: Options, place: Place, *, encloses: bool = False) -> None:
+        self._subject = subject
+        self._options = options if supervision.current is None else supervision.current.adjust(options)
+        self._place = place
+        self._encloses = encloses
+        self._history: list[Any] = []
+        self._done = 0
+        self._pauses: contextlib.ExitStack | None = None
+
+    def _is_warming_up(self) -> bool:
+        return self._done < self._options.warmup
+
+    def start(self) -> None:
+        options = self._options
+        if self._is_warming_up() or options.devices is not None:
+            self._pause_enclosing_checks()
+        if self._is_warming_up():  # only growth is measured, since a run that leaves nothing ends that check
+            options = replace(options, tensors=False, peak_limit=None)
+        try:
+            warmed = self._done >= self._options.warmup > 0
+            self._check = Check(
+                self._subject, options, warmed=warmed, history=self._history, encloses=self._encloses
+            )
+        except BaseException:
+            self._resume_enclosing_checks()
+            raise
+        self._check.swap_graph()
+
+    def _pause_enclosing_checks(self) -> None:
+        """What a warm-up builds, and the bytes that this check judges, are not for the check around the test."""
+        if checks := enclosing_checks():
+            self._pauses = contextlib.ExitStack()
+            for check in checks:
+                self._pauses.enter_context(check.paused(bytes_only=not self._is_warming_up()))
+
+    def _resume_enclosing_checks(self) -> None:
+        if self._pauses is not None:
+            self._pauses.close()
+            self._pauses = None
+
+    def cancel(self) -> None:
+        try:
+            self._check.cancel()
+        finally:
+            self._resume_enclosing_checks()
+
+    def give_up(self, reason: str) -> None:
+        """End without a verdict, and say why."""
+        __tracebackhide__ = True
+        self.cancel()
+        unmeasured = (Unmeasured(self._subject, reason),)
+        self._announce(ReportData(self._subject, unmeasured=unmeasured, fail_on=self._options.fail_on))
+
+    def finish(self, caller: Caller) -> bool:
+        """End a run. Return False if another is needed; otherwise raise or warn as the verdict demands."""
+        __tracebackhide__ = True
+        was_warming_up = self._is_warming_up()
+        self._done += 1
+        try:
+            report = self._check.close(caller)
+        finally:
+            self._resume_enclosing_checks()
+        options = self._options
+        if (was_warming_up or options.devices is not None) and caller.has_failed():
+            return True
+        if (
+            self._check.wants_another_run
+            and options.can_rerun
+            and self._done < options.warmup + MAX_RUNS_TO_CONFIRM
+        ):
+            return False
+        if was_warming_up:
+            is_growth_alone = (
+                options.devices is not None and not options.tensors and options.peak_limit is None
+            )
+            if not is_growth_alone or (
+                report and any(f.kind != "state" for f in (*report.findings, *report.excused))
+            ):
+                return False
+        if report is not None or supervision.current is not None:
+            self._announce(report or ReportData(self._subject, fail_on=options.fail_on))
+        return True
+
+    def _announce(self, report: ReportData) -> None:
+        __tracebackhide__ = True
+        announce(report if supervision.current is None else supervision.current.review(report), self._place)

@@ -1,0 +1,109 @@
+"""Finds who holds some objects, knowing the caller's exempt references and the known holders."""
+
+from functools import cached_property
+from typing import Any
+
+from leakcheck.engine.attribution import LEVELS, Attribution, Claim, Crossing, KnownQuery
+from leakcheck.engine.caller import Caller
+from leakcheck.engine.options import Options
+from leakcheck.heap import plain
+from leakcheck.heap.marks import Mark
+from leakcheck.heap.own import Objects, Own
+from leakcheck.heap.search import Forest, Level, Scope, search
+from leakcheck.heap.weakset import WeakObjects
+from leakcheck.tf import graphs, kinds, known
+
+_MAX_SEARCHES = 8
+
+
+class Tracer(Own):
+    def __init__(
+        self, mark: Mark, caller: Caller, options: Options, lent: WeakObjects, open_graphs: list[Any]
+    ) -> None:
+        self.mark = mark
+        self.options = options
+        self.lent = lent
+        """New objects that are not the test's: those of imports, wider fixtures and warm-ups."""
+        self._caller = caller
+        self._open_graphs = open_graphs
+
+    def query(self, *, whole_heap: bool = True) -> KnownQuery:
+        query = KnownQuery()
+        for graph in self._open_graphs:
+            query.add_root(graph, Level.EXEMPT, "<open graph>")
+        if (default := graphs.global_graph()) is not None:
+            query.add_known(default, known.DEFAULT_GRAPH)
+        query.add_known_holders()
+        self._caller.add_to(query, whole_heap=whole_heap)
+        return query
+
+    def attribute(self, objects: Objects, wanted: tuple[type, ...] = ()) -> Attribution:
+        """Return the claims on `objects` and on all instances of `wanted`, old or new, from a search of the heap."""
+        query = self.query()
+        return self.refine(search(objects, query, Scope.WHOLE, self.mark, wanted), query)
+
+    def counted(self, forest: Forest) -> list[int]:
+        """Return the targets without the shapes whose references are all accounted for."""
+        shapes = kinds.kinds().shapes
+        return [
+            n for n in forest.targets if forest.excess[n] > 0 or not plain.is_a(forest.objects[n], shapes)
+        ]
+
+    def attribution(self, forest: Forest, query: KnownQuery, *, counts_all: bool = True) -> Attribution:
+        return Attribution(
+            forest, query, self.options, self._is_new, self.counted(forest), counts_all=counts_all
+        )
+
+    def refine(self, forest: Forest, query: KnownQuery) -> Attribution:
+        """Search again for as long as a path takes an excused edge that the search did not know of.
+
+        The attributes that a row lists, and the chains that `ignore` matches, are only known once named. A survivor
+        behind one may have another holder, which must not hide there.
+        """
+        done: set[tuple[int, int]] = set()
+        for _ in range(_MAX_SEARCHES):
+            found = self.attribution(forest, query)
+            cuts = len(done)
+            for crossing in found.crossings:
+                if forest.levels[crossing.child] == Level.HELD:
+                    _excuse_attributes(found, crossing, done)
+            for claim in found.claims:
+                if claim.ignored and found.is_shared(claim):
+                    self._excuse_ignored(found, claim, done)
+            if len(done) == cuts:
+                break
+            forest = search(
+                Objects(forest.objects[node] for node in forest.targets), query, Scope.WHOLE, self.mark
+            )
+        return found
+
+    def _excuse_ignored(self, found: Attribution, claim: Claim, done: set[tuple[int, int]]) -> None:
+        objects, parents = found.forest.objects, found.forest.parents
+        whole_holder = claim.holder_node not in claim.subjects and self.options.ignores(
+            claim.fingerprint, claim.holder
+        )
+        for node in [claim.holder_node] if whole_holder else claim.subjects:
+            if found.forest.levels[node] == Level.HELD and parents[node] >= 0:
+                done.add((id(objects[parents[node]]), id(objects[node])))
+                if whole_holder:
+                    found.query.add_root(objects[node], Level.IGNORED, claim.holder)
+                else:
+                    found.query.add_cut(objects[parents[node]], objects[node], Level.IGNORED)
+
+    def _is_new(self, item: object) -> bool:
+        return item in self._new_wholes and item not in self.lent
+
+    @cached_property
+    def _new_wholes(self) -> WeakObjects:
+        return WeakObjects(self.mark.new_objects(kinds.kinds().wholes))
+
+
+def _excuse_attributes(found: Attribution, crossing: Crossing, done: set[tuple[int, int]]) -> None:
+    owner, row = found.forest.objects[crossing.owner], crossing.row
+    if (id(owner), id(row)) in done:
+        return
+    done.add((id(owner), id(row)))
+    found.query.add_cut(owner, found.forest.objects[crossing.child], LEVELS[row.kind])
+    for name, value in list((plain.attributes(owner) or {}).items()):
+        if "*" in row.attributes or name in row.attributes or name in known.BOOKKEEPING:
+            found.query.add_cut(owner, value, LEVELS[row.kind])
