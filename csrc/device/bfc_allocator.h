@@ -14,6 +14,8 @@ struct Statistics {
   std::int64_t in_use;
   std::int64_t peak;
   std::int64_t largest;
+  std::int64_t limit;  // with the next field, a std::optional
+  unsigned char has_limit;
 };
 
 class BfcAllocator {

@@ -2,6 +2,8 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <optional>
+
 #include "bfc_allocator.h"
 #include "devices.h"
 #include "doubt.h"
@@ -27,7 +29,10 @@ PYBIND11_MODULE(_device, module) {
       .def_readonly("allocations", &Statistics::allocations)
       .def_readonly("in_use", &Statistics::in_use)
       .def_readonly("peak", &Statistics::peak)
-      .def_readonly("largest", &Statistics::largest);
+      .def_readonly("largest", &Statistics::largest)
+      .def_property_readonly("limit", [](const Statistics& statistics) {
+        return statistics.has_limit == 1 ? std::optional(statistics.limit) : std::nullopt;
+      });
 
   py::class_<BfcAllocator>(module, "Allocator", py::module_local())
       .def_property_readonly("class_name", &BfcAllocator::class_name)

@@ -5,7 +5,7 @@
 //   FAKE_GPU_COUNT   how many devices there are (2)
 //   FAKE_GPU_MIB     the size of each (200); from 225 up, TensorFlow holds back a reserve of about that much
 //   FAKE_GPU_LAG_MS  how long an event stays pending, as it does behind a busy stream (0)
-//   FAKE_GPU_BFC     0 for an allocator of the plugin's own, which counts exact bytes (1)
+//   FAKE_GPU_BFC     0 for TensorFlow's pass-through allocator, whose counters stay at zero (1)
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stdlib.h>
@@ -15,7 +15,6 @@
 #include "tensorflow/c/experimental/stream_executor/stream_executor.h"
 
 #define ALIGNMENT 256
-#define MAX_DEVICES 8
 
 struct SP_Stream_st { char unused; };
 struct SP_Timer_st { char unused; };
@@ -23,8 +22,6 @@ struct SP_Event_st { _Atomic int64_t done_at; };
 
 static TF_Status* (*new_status)(void);
 static void (*delete_status)(TF_Status*);
-
-static _Atomic int64_t bytes_in_use[MAX_DEVICES];
 
 static int64_t setting(const char* name, int64_t otherwise) {
   const char* text = getenv(name);
@@ -45,27 +42,14 @@ static void* host_allocate(const SP_Device* device, uint64_t size) {
 }
 static void host_free(const SP_Device* device, void* memory) { free(memory); }
 
-// TensorFlow does not always say how large a block is when it frees it, so a header remembers.
 static void device_allocate(const SP_Device* device, uint64_t size, int64_t space, SP_DeviceMemoryBase* out) {
-  char* header = host_allocate(device, ALIGNMENT + size);
-  *out = (SP_DeviceMemoryBase){.struct_size = SP_DEVICE_MEMORY_BASE_STRUCT_SIZE};
-  if (!header) return;
-  *(uint64_t*)header = out->size = size;
-  out->opaque = header + ALIGNMENT;
-  bytes_in_use[device->ordinal] += size;
+  out->struct_size = SP_DEVICE_MEMORY_BASE_STRUCT_SIZE;
+  out->opaque = host_allocate(device, size);
+  out->size = out->opaque ? size : 0;
 }
-static void device_free(const SP_Device* device, SP_DeviceMemoryBase* memory) {
-  if (!memory->opaque) return;
-  char* header = (char*)memory->opaque - ALIGNMENT;
-  bytes_in_use[device->ordinal] -= *(uint64_t*)header;
-  free(header);
-}
+static void device_free(const SP_Device* device, SP_DeviceMemoryBase* memory) { free(memory->opaque); }
 
-static TF_Bool statistics(const SP_Device* device, SP_AllocatorStats* out) {
-  *out = (SP_AllocatorStats){.struct_size = SP_ALLOCATORSTATS_STRUCT_SIZE};
-  out->bytes_in_use = bytes_in_use[device->ordinal];
-  return 1;
-}
+static TF_Bool no_statistics(const SP_Device* device, SP_AllocatorStats* statistics) { return 0; }
 
 static TF_Bool capacity(const SP_Device* device, int64_t* available, int64_t* total) {
   *available = *total = setting("FAKE_GPU_MIB", 200) << 20;
@@ -154,8 +138,7 @@ static uint64_t timer_read(SP_Timer timer) { return 0; }
 // The platform
 
 static void count_devices(const SP_Platform* platform, int* count, TF_Status* status) {
-  int64_t wanted = setting("FAKE_GPU_COUNT", 2);
-  *count = wanted < MAX_DEVICES ? wanted : MAX_DEVICES;
+  *count = (int)setting("FAKE_GPU_COUNT", 2);
 }
 static void device_new(const SP_Platform* platform, SE_CreateDeviceParams* params, TF_Status* status) {
   params->device->struct_size = SP_DEVICE_STRUCT_SIZE;
@@ -182,7 +165,7 @@ static void executor_new(const SP_Platform* platform, SE_CreateStreamExecutorPar
       .deallocate = device_free,
       .host_memory_allocate = host_allocate,
       .host_memory_deallocate = host_free,
-      .get_allocator_stats = statistics,
+      .get_allocator_stats = no_statistics,
       .device_memory_usage = capacity,
       .create_stream = stream_new,
       .destroy_stream = stream_free,

@@ -1,0 +1,6 @@
+"""Bytes on devices. Nothing here imports TensorFlow: until the program has, no device holds any."""
+
+from leakcheck.tf.memory.cpu_statistics import prepare
+from leakcheck.tf.memory.names import parse_devices
+
+__all__ = ["parse_devices", "prepare"]

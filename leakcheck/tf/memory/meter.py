@@ -1,0 +1,127 @@
+"""Reads one device's allocator, once a probe tensor has shown that its counter moves."""
+
+from typing import TYPE_CHECKING
+
+from leakcheck.tf.kinds import clear_caches
+from leakcheck.tf.memory import cpu_statistics, exact, runtime
+from leakcheck.tf.memory.names import CPU
+from leakcheck.tf.memory.runtime import tf
+from leakcheck.tf.memory.reading import Change, Reading
+
+if TYPE_CHECKING:
+    from leakcheck.tf._device import Allocator
+
+_PROBE_FLOATS = 27  # small, since oneDNN's allocator counts large tensors only, and no multiple of a chunk
+_PROBE_BYTES = 4 * _PROBE_FLOATS
+_ATTEMPTS = 3  # another thread may allocate between two readings
+
+
+class CannotMeasure(Exception):
+    """The text gives the reason and the fix."""
+
+
+class Meter:
+    """Raises CannotMeasure for a device whose bytes cannot be read."""
+
+    def __init__(self, device: str) -> None:
+        self.device = device
+        self.why_public = ""
+        self.rounds = True
+        """Whether the public figure counts whole chunks."""
+        self.has_peak = True
+        self._probed_peak = (-1, 0)
+        self._allocator: Allocator | None = None
+        try:
+            self._allocator = exact.allocator_of(device)
+        except exact.SteppedAside as reason:
+            self.why_public = str(reason)
+        if runtime.is_running():
+            self._prove()
+
+    @property
+    def reader(self) -> str:
+        return "public" if self._allocator is None else "exact"
+
+    @property
+    def is_coarse(self) -> bool:
+        """Whether readings count whole chunks."""
+        return self._allocator is None and self.rounds
+
+    def read(self) -> Reading:
+        if self._allocator is not None:
+            try:
+                memory_map = self._allocator.memory_map()
+            except RuntimeError as doubt:
+                self._step_aside(str(doubt))
+            else:
+                return Reading(memory_map.in_chunks, memory_map)
+        return Reading(self._public("current"))
+
+    def in_use(self) -> int:
+        return self._public("current") if self._allocator is None else self._allocator.statistics().in_use
+
+    def pulse(self) -> tuple[int, int]:
+        """Return a value that changes when the allocator is used."""
+        if self._allocator is None:
+            return 0, self._public("current")
+        statistics = self._allocator.statistics()
+        return statistics.allocations, statistics.in_use
+
+    def peak(self) -> int:
+        """Return the highest level since the last reset, leaving out the probe tensor."""
+        peak = self._public("peak") if self._allocator is None else self._allocator.statistics().peak
+        with_probe, without_probe = self._probed_peak
+        return max(without_probe, self.in_use()) if peak == with_probe else peak
+
+    def reset_peak(self) -> None:
+        self._probed_peak = (-1, 0)
+        if self._allocator is None or not self._allocator.reset_peak():
+            try:
+                tf().config.experimental.reset_memory_stats(self.device)
+            except runtime.errors():
+                self.has_peak = False
+
+    def _public(self, figure: str) -> int:
+        return int(tf().config.experimental.get_memory_info(self.device)[figure])
+
+    def _step_aside(self, reason: str) -> None:
+        self._allocator, self.why_public = None, reason
+
+    def _prove(self) -> None:
+        try:
+            peak = self._public("peak")
+            trials = [self._trial() for _ in range(_ATTEMPTS)]
+            self._probed_peak = (self._public("peak"), peak)
+        except runtime.errors() as error:
+            trials, failure = [], str(error).strip().partition("\n")[0][:200]
+        else:
+            failure = "its counter does not move when a tensor is made"
+        if not any(moved >= _PROBE_BYTES for moved, _ in trials):
+            if self.device == CPU:
+                raise CannotMeasure(cpu_statistics.way_to_switch_on())
+            raise CannotMeasure(
+                f"{self.device} keeps no usable statistics: {failure}. "
+                "Use TensorFlow's default allocator for it, or leave it out of devices=."
+            )
+        self.has_peak = self._probed_peak[0] >= _PROBE_BYTES
+        self.rounds = not any(moved == _PROBE_BYTES for moved, _ in trials)
+        if self._allocator is not None and not any(agreed for _, agreed in trials):
+            self._step_aside("the exact reader disagrees with get_memory_info")
+
+    def _trial(self) -> tuple[int, bool]:
+        """Return how far a probe tensor moves the public figure, and whether the exact reader agrees."""
+        with runtime.eagerly_on(self.device):
+            shape, value = tf().constant([_PROBE_FLOATS]), tf().constant(1.0)
+            runtime.finish_pending_work([self.device])
+            before, level = self.read(), self._public("current")
+            # A constant on the CPU may bypass the allocator. A plugin may have no kernel for Fill.
+            if self.device == CPU:
+                probe = tf().raw_ops.Fill(dims=shape, value=value)
+            else:
+                probe = tf().constant([1.0] * _PROBE_FLOATS)
+            runtime.finish_pending_work([self.device])
+            after, raised = self.read(), self._public("current")
+        del probe, shape, value
+        clear_caches()
+        listed = any(size == _PROBE_BYTES for _, size in Change.between(before, after).made)
+        return raised - level, listed and after.in_use == raised

@@ -1,0 +1,95 @@
+"""Peaks above a starting level, for any number of open measurements.
+
+An allocator has one peak counter, and each measurement must reset it. So before any reset, every open
+measurement takes note of the peak so far. That includes a reset by the test itself.
+"""
+
+import threading
+from typing import Any
+
+from leakcheck.tf import private
+from leakcheck.tf.memory import runtime, selection, settling
+from leakcheck.tf.memory.meter import Meter
+
+_lock = threading.RLock()
+_open: list["PeakWatch"] = []
+
+
+class PeakWatch:
+    """Starts at once. `peaks` and `growth` are by device, and up to date after `update` or `stop`."""
+
+    def __init__(self, devices: tuple[str, ...]) -> None:
+        self.peaks: dict[str, int] = {}
+        self.growth: dict[str, int] = {}
+        self.readers: dict[str, str] = {}
+        self.gaps: tuple[str, ...] = ()
+        self._devices = devices
+        self._floors: dict[str, int] = {}
+        self._lost: dict[str, str] = {}
+        self._unknown = False
+        self.resume()
+
+    def resume(self) -> None:
+        """Go on after `stop`. What happened in between does not count."""
+        selected = selection.at_start(self._devices)
+        settling.before_baseline(selected.meters)
+        with _lock:
+            for watch in _open:
+                watch.update()
+            self._unknown = selected.unknown
+            for meter in selected.meters:
+                meter.reset_peak()
+                self._floors[meter.device] = meter.in_use() - self.growth.get(meter.device, 0)
+            _open.append(self)
+            _hear_resets()
+
+    def update(self) -> None:
+        with _lock:
+            selected = selection.at_end(self._devices)
+            runtime.finish_pending_work(meter.device for meter in selected.meters)
+            for meter in selected.meters:
+                self._note(meter)
+            self.gaps = (*selected.gaps, *self._lost.values())
+
+    def stop(self) -> None:
+        try:
+            self.update()
+        finally:
+            self.cancel()
+
+    def cancel(self) -> None:
+        with _lock:
+            if self in _open:
+                _open.remove(self)
+            if not _open and private.is_loaded():
+                vars(runtime.eager_context()).pop("reset_memory_stats", None)
+
+    def _note(self, meter: Meter) -> None:
+        device = meter.device
+        level, peak = meter.in_use(), meter.peak()
+        if not meter.has_peak:
+            self._lost[device] = (
+                f"The allocator of {device} keeps no peak that can be reset. "
+                "Use TensorFlow's default allocator for it, or leave it out of devices=."
+            )
+        elif self._unknown and device not in self._floors:
+            self._lost[device] = selection.unknown_level(device)
+        if device not in self._lost:
+            floor = self._floors.get(device, 0)
+            self.peaks[device] = max(self.peaks.get(device, 0), peak - floor)
+            self.growth[device] = level - floor
+            self.readers[device] = meter.reader
+
+
+def _hear_resets() -> None:
+    """Shadow the method behind `tf.config.experimental.reset_memory_stats` while a measurement is open."""
+    if private.is_loaded():
+        vars(runtime.eager_context())["reset_memory_stats"] = _note_peaks_and_reset
+
+
+def _note_peaks_and_reset(*args: Any, **kwargs: Any) -> None:
+    context = runtime.eager_context()
+    with _lock:
+        for watch in _open:
+            watch.update()
+        type(context).reset_memory_stats(context, *args, **kwargs)

@@ -1,0 +1,50 @@
+"""Leaks made on purpose, to show that the checks work on a device."""
+
+import itertools
+from typing import Any
+
+from leakcheck.tf.memory import runtime
+from leakcheck.tf.memory.runtime import tf
+
+NBYTES = 1 << 16
+_NUMBERS = itertools.count()
+
+
+class Plot:
+    """Each method allocates NBYTES on the device. Leaving the `with` block frees it all."""
+
+    def __init__(self, device: str) -> None:
+        self._device = device
+        self._kept: list[Any] = []
+        self._stranded: list[str] = []
+
+    def __enter__(self) -> "Plot":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._kept.clear()
+        with runtime.eagerly_on(self._device):
+            while self._stranded:
+                tf().raw_ops.DestroyResourceOp(resource=_handle(self._stranded.pop()))
+
+    def drop(self) -> None:
+        self._tensor()
+
+    def keep(self) -> None:
+        self._kept.append(self._tensor())
+
+    def strand(self) -> None:
+        """Leave the bytes in a named resource, where no Python object refers to them."""
+        self._stranded.append(f"leakcheck_doctor_{next(_NUMBERS)}")
+        with runtime.eagerly_on(self._device):
+            tf().raw_ops.AssignVariableOp(resource=_handle(self._stranded[-1]), value=self._tensor())
+
+    def _tensor(self) -> Any:
+        with runtime.eagerly_on("CPU:0"):
+            tensor = tf().ones([NBYTES // 4])
+        with runtime.eagerly_on(self._device):
+            return tf().identity(tensor)
+
+
+def _handle(name: str) -> Any:
+    return tf().raw_ops.VarHandleOp(dtype="float32", shape=[NBYTES // 4], shared_name=name)

@@ -1,0 +1,113 @@
+"""From the names that a user gave to the meters that can be read now."""
+
+import weakref
+from typing import Any, NamedTuple
+
+from leakcheck.tf import private
+from leakcheck.tf.memory import cpu_statistics, exact, names, runtime
+from leakcheck.tf.memory.meter import CannotMeasure, Meter
+from leakcheck.tf.memory.runtime import tf
+
+
+class Selection(NamedTuple):
+    meters: tuple[Meter, ...] = ()
+    gaps: tuple[str, ...] = ()
+    """Why each of the other devices cannot be measured, with the fix."""
+    unknown: bool = False
+    """Whether a device with no meter yet may already hold bytes. If not, its level is zero."""
+
+
+# Opening a meter runs ops, so each eager context does it once. Keys are device names and tuples of them.
+_opened: weakref.WeakKeyDictionary[Any, dict[object, Any]] = weakref.WeakKeyDictionary()
+_exact_meters: dict[str, Meter] = {}  # these outlive an eager context, as the allocators do
+
+
+def at_start(devices: tuple[str, ...]) -> Selection:
+    """Return the meters for a baseline. The test may yet configure devices, so this starts nothing new."""
+    exact.choice()
+    if runtime.is_running() or (runtime.a_session_ran() and not runtime.was_reset()):
+        return at_end(devices)
+    cpu_statistics.prepare(devices)
+    if not runtime.was_reset():
+        return Selection()
+    if names.wants_cpu(devices):
+        _cpu_without_runtime()
+    wanted, _ = names.match(devices, list(_exact_meters))
+    meters = (_exact_meters[name] for name in wanted)
+    return Selection(tuple(meter for meter in meters if meter.reader == "exact"), unknown=True)
+
+
+def at_end(devices: tuple[str, ...]) -> Selection:
+    """Return the meters for a final reading. There are none, and no bytes, if nothing has run."""
+    if not private.is_loaded():
+        _, missing = names.match(devices, [names.CPU])
+        reason = "The program never imported TensorFlow, so there is no {} to read. Import it in the test."
+        return Selection(gaps=tuple(map(reason.format, missing)))
+    if not runtime.is_running():
+        present = runtime.device_names()
+        wanted, missing = names.match(devices, present)
+        gaps = tuple(_no_such_device(name, present) for name in missing)
+        if not wanted or not runtime.has_allocators():
+            return Selection(gaps=gaps)
+        if wanted == [names.CPU] and (meter := _cpu_without_runtime()):
+            return Selection((meter,), gaps)
+        if runtime.was_reset():
+            return Selection(at_start(devices).meters, gaps)
+        try:
+            runtime.start()
+        except runtime.errors() as error:
+            return Selection(
+                gaps=(f"Reading a Session's bytes needs the eager runtime, which failed: {error}",)
+            )
+    opened = _opened.setdefault(runtime.eager_context(), {})
+    key = (exact.choice(), devices)
+    if key not in opened:
+        opened[key] = _open(devices, opened)
+    selection: Selection = opened[key]
+    return selection
+
+
+def unknown_level(device: str) -> str:
+    return (
+        f"The eager context had been reset, so the starting level of {device} could not be read without "
+        "fixing its configuration. Configure devices, and run an op, before the check opens."
+    )
+
+
+def _open(devices: tuple[str, ...], opened: dict[object, Any]) -> Selection:
+    present = runtime.device_names()
+    wanted, missing = names.match(devices, present)
+    meters, gaps = [], [_no_such_device(name, present) for name in missing]
+    for name in wanted:
+        key = (exact.choice(), name)
+        if key not in opened:
+            try:
+                opened[key] = _exact_meters[name] = Meter(name)
+            except CannotMeasure as reason:
+                opened[key] = str(reason)
+        if isinstance(opened[key], Meter):
+            meters.append(opened[key])
+        else:
+            gaps.append(opened[key])
+    return Selection(tuple(meters), tuple(gaps))
+
+
+def _cpu_without_runtime() -> Meter | None:
+    meter = Meter(names.CPU)
+    if meter.reader != "exact":
+        return None
+    _exact_meters[names.CPU] = meter
+    return meter
+
+
+def _no_such_device(name: str, present: list[str]) -> str:
+    seen = f"TensorFlow sees no {name}, only {', '.join(present)}."
+    if names.kind_of(name) != "GPU" or any(names.kind_of(other) == "GPU" for other in present):
+        return f"{seen} Name one of those in devices=."
+    if tf().config.list_physical_devices("GPU"):
+        fix = "Make one visible with tf.config.set_visible_devices"
+    elif tf().test.is_built_with_gpu_support():
+        fix = "Check the driver and CUDA_VISIBLE_DEVICES"
+    else:
+        fix = "Install tensorflow[and-cuda] on a machine with a GPU"
+    return f'{seen} {fix}, or measure the CPU with devices="CPU" (for growth, assert_no_device_growth).'
