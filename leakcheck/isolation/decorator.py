@@ -19,8 +19,6 @@ from leakcheck.isolation.orders import Origin
 
 Target = TypeVar("Target", bound=Callable[..., Any])
 
-__unittest = True  # keeps the wrapper out of unittest's tracebacks
-
 #: Outside pytest, the nearest thing to the start of the run: no test has changed anything yet.
 _ORIGIN = Origin.now()
 
@@ -45,24 +43,25 @@ def isolated(target: Any = None, /, **given: Any) -> Any:
     timeout:          seconds after which the test is killed, and fails
     fresh:            start a fresh interpreter rather than fork one that has imported TensorFlow
     """
-    decorable = target is None or callable(target) or _is_test_generator(target)
+    decorable = target is None or callable(target) or _generated_method(target)
     options = parse_options(*([] if decorable else [target]), **given)
 
     def decorate(target: Any, caller: FrameType | None = None) -> Any:
         if isinstance(target, type):
             return _isolate_class(target, options)
         _claim_enclosing_class(caller or sys._getframe(1))
-        if _is_test_generator(target):
-            target.test_method = _isolate_function(target.test_method, options)
+        if inner := _generated_method(target):
+            setattr(target, inner, _isolate_function(getattr(target, inner), options))
             return target
         return _isolate_function(target, options)
 
     return decorate if target is None else decorate(target, sys._getframe(1))
 
 
-def _is_test_generator(target: object) -> bool:
-    """Is this what absl's `parameters` leaves in a class body?"""
-    return hasattr(target, "test_method") and hasattr(target, "__iter__")
+def _generated_method(target: object) -> str | None:
+    """If this is what absl's `parameters` leaves in a class body, name the attribute that holds the test."""
+    names = ("_test_method", "test_method") if hasattr(target, "__iter__") else ()
+    return next((name for name in names if hasattr(target, name)), None)
 
 
 def _satisfied(options: Options) -> bool:
@@ -84,6 +83,7 @@ def _isolate_function(function: Any, options: Options) -> Any:
     def elsewhere(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         from leakcheck.isolation.unittest_parent import call_in_child
 
+        __tracebackhide__ = True
         return call_in_child(_ORIGIN, function, args, kwargs, options)
 
     def call(*args: Any, **kwargs: Any) -> Any:

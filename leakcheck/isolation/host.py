@@ -107,7 +107,7 @@ class Host:
         if job.options.configures_devices:
             if self._load.early is None:
                 self._configure(job.options)
-            self._prove()
+            self._prove(job.proved)
         settings = process.import_settings()
         if job.coverage is not None:
             self.measurement = Measurement(job.coverage)
@@ -128,10 +128,11 @@ class Host:
         except process.DeviceError as error:
             self.refusal = IsolationError(str(error))
 
-    def _prove(self) -> None:
+    def _prove(self, before: bool) -> None:
         try:
             if self._devices is not None:
-                process.prove(self._devices)
+                process.prove(self._devices, before)
+                self.post("proved")
         except process.DeviceError as error:
             self.refusal = IsolationError(str(error))
 

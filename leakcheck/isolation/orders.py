@@ -40,6 +40,8 @@ class Job:
     test: Any
     options: Options
     coverage: dict[str, Any] | None
+    #: An earlier test of the module asked for the same devices, and they were proved.
+    proved: bool
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,10 @@ _MAX_HOSTS = 4
 _MAX_SERVERS = 3
 
 
+def _devices(module: Module, options: Options) -> object:
+    return module, options.memory_limit, options.logical_devices, options.device_type
+
+
 class Pool:
     def __init__(self, origin: Origin, say: Callable[[str], None]) -> None:
         """`say` is given each reason for a slower way, once."""
@@ -39,6 +43,7 @@ class Pool:
         # A guess at the variables that modules set before they import TensorFlow, and what hosts have found.
         self._usual_settings = import_settings()
         self._settings: dict[Module, dict[str, str]] = {}
+        self._proved: set[object] = set()
         self._unforkable: set[Module] = set()
         self._early: dict[Module, dict[str, str]] = {}
 
@@ -53,7 +58,9 @@ class Pool:
         self, module: Module, test: object, options: Options, listener: Listener, *, cover_it: bool = True
     ) -> Crash | None:
         """Run one test. `listener` gets its output and whatever the module's entry posts."""
-        job = Job(test, options, cover.settings() if cover_it else None)
+        job = Job(
+            test, options, cover.settings() if cover_it else None, _devices(module, options) in self._proved
+        )
         with self._lock:
             try:
                 self._learn(imported_frameworks())
@@ -100,7 +107,7 @@ class Pool:
             if (host := self._load(module, server, settings, job.options.timeout)) is None:
                 return self._run(module, job, listener)
         watch = Watch(host.start(job), host.spool, job.options.timeout, listener)
-        crash = watch.until_the_end()
+        crash = self._follow(watch, module, job)
         if watch.orphaned:
             self._drop_host(module)
         self._learn(watch.frameworks)
@@ -149,10 +156,16 @@ class Pool:
                 stack.callback(child.close)
                 child.link.send(load)
             watch = Watch(child, spool, job.options.timeout, listener)
-            crash = watch.until_the_end()
+            crash = self._follow(watch, module, job)
         if watch.too_late is not None and crash is None:
             self._early[module] = watch.too_late
             return self._run_unforked(module, job, listener, server)
+        return crash
+
+    def _follow(self, watch: Watch, module: Module, job: Job) -> Crash | None:
+        crash = watch.until_the_end()
+        if watch.proved:
+            self._proved.add(_devices(module, job.options))
         return crash
 
     def _server(self, settings: dict[str, str]) -> RemoteServer:

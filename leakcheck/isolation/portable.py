@@ -73,6 +73,7 @@ class PackedError:
             [
                 (frame.f_code.co_filename, line or 0, frame.f_code.co_name, "__unittest" in frame.f_globals)
                 for frame, line in traceback.walk_tb(trace or error.__traceback__)
+                if frame.f_globals.get("__name__") != "leakcheck.isolation.decorator"
             ],
             linked(error.__cause__),
             None if error.__suppress_context__ else linked(error.__context__),
@@ -81,9 +82,8 @@ class PackedError:
 
     def unpack(self) -> BaseException:
         """Return the exception itself if it survives pickling, or one that prints and is caught alike."""
-        error = self._unpickled() or self._stand_in()
-        if self.members and hasattr(error, "derive"):
-            error = error.derive([member.unpack() for member in self.members])
+        members = [member.unpack() for member in self.members]
+        error = (None if members else self._unpickled()) or self._stand_in(members)
         if self.notes:
             vars(error)["__notes__"] = self.notes
         if self.context is not None:
@@ -104,7 +104,7 @@ class PackedError:
                 return error
         return None
 
-    def _stand_in(self) -> BaseException:
+    def _stand_in(self, members: list[BaseException]) -> BaseException:
         module, name = self.classes[0]
         text = self.text
         namespace = {"__module__": module, "__qualname__": name, "__str__": lambda _: text}
@@ -114,7 +114,7 @@ class PackedError:
                 for part in qualname.split("."):
                     base = getattr(base, part)
                 kind: Any = type(name.rpartition(".")[2], (base,), namespace)
-                error: BaseException = kind.__new__(kind, text)
+                error: BaseException = kind.__new__(kind, text, *filter(None, [members]))
                 return error
         return Exception(text)
 

@@ -52,10 +52,12 @@ def run_in_child(origin: Origin, case: unittest.TestCase, result: Any, options: 
             failfast=getattr(result, "failfast", False),
         )
     except _Crashed as crash:
-        error = case.failureException(str(crash))
-        result.addFailure(case, (type(error), error, None))
-    except IsolationError as error:
-        result.addError(case, (IsolationError, error, None))
+        failure = case.failureException(str(crash))
+        result.addFailure(
+            case, (type(failure), failure.with_traceback(crash.__traceback__), crash.__traceback__)
+        )
+    except IsolationError:
+        result.addError(case, sys.exc_info())
     else:
         for kind, payload in verdict:
             _replay(result, case, kind, *payload)

@@ -30,6 +30,8 @@ class Watch:
         self.too_late: dict[str, str] | None = None
         #: The process that forked the child has died.
         self.orphaned = False
+        #: The devices were found to be as the test asked.
+        self.proved = False
         self._child = child
         self._spool = spool
         self._reader = Reader(spool)
@@ -95,6 +97,8 @@ class Watch:
                 self._deadline += GRACE_SECONDS  # for the exit handlers of a test that only just made it
             elif kind == "too late":
                 self.too_late = payload
+            elif kind == "proved":
+                self.proved = True
             elif kind == "interrupt":
                 self._interrupted = True
             elif kind == "coverage":

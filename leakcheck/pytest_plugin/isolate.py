@@ -57,7 +57,7 @@ def _setting(config: pytest.Config, name: str) -> Any:
         return value
     try:
         return config.getini(name)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, pytest.UsageError) as error:
         raise pytest.UsageError(f"{name}: {error}") from None
 
 

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,9 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from leakcheck.heap.collector import UnmeasurableError
 from leakcheck.sizes import format_size
+from leakcheck.tf import private
+from leakcheck.tf.memory import exact, runtime
 
 _MIB = 2**20
+_GPU_FILE = re.compile(r"/dev/(nvidia|kfd|dxg)")
 _PHYSICAL_DEVICES = "_physical_devices"  # Context
 FRAMEWORK = "tensorflow"
 _FRAMEWORKS = (FRAMEWORK, "keras", "tf_keras")
@@ -86,30 +91,24 @@ def preload(frameworks: list[str], settings: dict[str, str]) -> None:
 
 def runtime_started() -> bool:
     """Whether TensorFlow has made its devices and thread pools. This imports and starts nothing."""
-    if not imported_frameworks():
-        return False
-    from leakcheck.tf.memory import runtime
-
     return runtime.has_allocators()
 
 
 def started() -> str | None:
     """Return what this process has started that a fork would not survive, as a verb phrase, or None."""
     threads = _entries("task", lambda task: (task / "comm").read_text())
-    # Building a graph can start a pool, "tf_graph_runner", with no runtime. A fork lacks that too.
-    if runtime_started() or any(name.startswith("tf_") for name in threads):
-        return "started TensorFlow's runtime"
     files = _entries("fd", os.readlink)
-    if any(name.startswith("cuda") for name in threads) or any(
-        path.startswith(("/dev/nvidia", "/dev/kfd", "/dev/dxg")) for path in files
-    ):
-        return "started CUDA or another GPU driver"
-    if imported_frameworks():
-        from leakcheck.tf import private
-
-        context = private.need("context_safe")()
+    try:
+        # Building a graph can start a pool, "tf_graph_runner", with no runtime. A fork lacks that too.
+        if runtime_started() or any(name.startswith("tf_") for name in threads):
+            return "started TensorFlow's runtime"
+        if any(name.startswith("cuda") for name in threads) or any(map(_GPU_FILE.match, files)):
+            return "started CUDA or another GPU driver"
+        context = private.need("context_safe")() if private.is_loaded() else None
         if context is not None and private.read(context, _PHYSICAL_DEVICES) is not None:
             return "listed the devices, and so started the driver of any GPU"
+    except UnmeasurableError as error:
+        return f"may have started TensorFlow's runtime ({error})"
     return None
 
 
@@ -157,8 +156,11 @@ def configure(limit: int | None, count: int | None, kind: str | None) -> Devices
     return Devices(kind, count, limit)
 
 
-def prove(devices: Devices) -> None:
-    """Start the runtime, and raise DeviceError unless the devices are as they were configured."""
+def prove(devices: Devices, probed: bool = False) -> None:
+    """Start the runtime, and raise DeviceError unless the devices are as they were configured.
+
+    `probed` says that a process just like this one has passed, which spares this one the slow kind of proof.
+    """
     import tensorflow as tf
 
     try:
@@ -174,26 +176,30 @@ def prove(devices: Devices) -> None:
         return
     # Logical CPUs share one allocator, and the parts of a GPU are all made alike.
     device = f"{devices.kind}:0"
-    if doubt := _doubt_cap(tf, device, devices.limit):
+    if doubt := _doubt_cap(tf, device, devices.limit, probed):
         raise DeviceError(
             f"memory_limit of {format_size(devices.limit)} did not take effect on {device}: {doubt}. "
             "The test was not run."
         )
 
 
-def _doubt_cap(tf: Any, device: str, limit: int) -> str | None:
+def _doubt_cap(tf: Any, device: str, limit: int, probed: bool) -> str | None:
     """Return the evidence against the cap, or None if there is proof of it."""
-    from leakcheck.tf.memory import exact, runtime
-
     with suppress(exact.SteppedAside):
         if (actual := exact.allocator_of(device).statistics().limit) is not None:
             return None if actual == limit else f"its allocator's limit is {format_size(actual)}"
+    if probed:
+        return None
     # Second best, since an allocator waits ten seconds for memory to come free before it refuses.
     try:
         with runtime.eagerly_on(device):
             probe = tf.identity(tf.raw_ops.Empty(shape=[limit // 1024 + 1, 256], dtype=tf.float32))
-    except (tf.errors.ResourceExhaustedError, tf.errors.InternalError):  # the second is from a failed copy
-        return None
+    except tf.errors.OpError as error:
+        # A copy to a full device fails with InternalError and these words.
+        refused = (
+            isinstance(error, tf.errors.ResourceExhaustedError) or "Dst tensor is not init" in error.message
+        )
+        return None if refused else f"the attempt to exceed it failed for another reason ({error.message})"
     if not probe.backing_device.endswith(device):
         return "nothing could be placed there to try it"
     return "it allocated more than that"
