@@ -1,5 +1,6 @@
 """Sorts the targets of a search by holder and gives each group its kind."""
 
+import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -57,8 +58,8 @@ class Claim:
         self.ignored = ignored
         self.subjects: dict[int, list[int]] = {}
         """The targets under each node at which a chain ends."""
-        self.traces = 0
-        """For a long-lived tf.function, its new traces."""
+        self.traces: list[str] = []
+        """For a long-lived tf.function, the arguments of its new traces."""
 
     def targets(self) -> list[int]:
         return [target for members in self.subjects.values() for target in members]
@@ -86,6 +87,7 @@ class Attribution(Own):
         self._is_new = is_new
         self._owner_rows = holders.owner_rows()
         self._wholes = kinds.kinds().wholes
+        self._traces: dict[int, list[str]] = {}
         self._by_type: dict[int, tuple[bool, list[KnownHolder]]] = {}
         self.claims = self._group(targets, *self._descend(set(targets)))
 
@@ -98,10 +100,17 @@ class Attribution(Own):
         )
 
     def _traits(self, item: object) -> tuple[bool, list[KnownHolder]]:
+        """Return whether `item` is a whole, and the rows for its attributes."""
+        if type(item) is types.FunctionType and self._wholes and functions.is_tf_function(item):
+            return False, [known.TRACES]
         if (traits := self._by_type.get(id(type(item)))) is None:
             rows = [row for owner, row in self._owner_rows if plain.is_a(item, owner)]
             traits = self._by_type[id(type(item))] = (plain.is_a(item, self._wholes), rows)
         return traits
+
+    def is_owner(self, item: object) -> bool:
+        """Whether `item` is long-lived and a row lists its attributes."""
+        return bool(self._traits(item)[1]) and not self._is_new(item)
 
     def _descend(self, targets: set[int]) -> tuple[list[int], list[Crossing | None]]:
         """Return for each node the first target or new whole above it, and the last crossing before that."""
@@ -150,7 +159,7 @@ class Attribution(Own):
             if (claim := claims.get((kind, holder, ignored))) is None:
                 claim = claims[kind, holder, ignored] = Claim(kind, holder, holder_node, row, ignored)
             claim.subjects.setdefault(end, []).extend(members)
-            claim.traces = max(claim.traces, traces)
+            claim.traces = max(claim.traces, traces, key=len)
         return list(claims.values())
 
     def _is_ignored(self, holder: str, end: int) -> bool:
@@ -160,34 +169,42 @@ class Attribution(Own):
 
     def _kind(
         self, subject: int, members: list[int], crossing: Crossing | None
-    ) -> tuple[str, KnownHolder | None, int]:
+    ) -> tuple[str, KnownHolder | None, list[str]]:
         objects, level = self.forest.objects, self.forest.levels[subject]
         if level == Level.EXEMPT:
-            return "exempt", None, 0
+            return "exempt", None, []
         if row := self.query.rows.get(id(objects[self.chains.roots[subject]])):
-            return row.kind, row, 0
+            return row.kind, row, []
         if crossing is None:
-            return "leak", None, 0
+            return "leak", None, []
         row = crossing.row
         if row.variables_only and not any(weigh.noun(objects[member]) == "variable" for member in members):
-            return "leak", None, 0
-        if row is known.TRACES:
-            function = objects[crossing.owner]
-            traces = sum(map(self._is_new, functions.traces(function)))
-            retraces = traces > 1 and not functions.is_library_function(function)
-            return "leak" if retraces else row.kind, row, traces
-        return row.kind, row, 0
+            return "leak", None, []
+        if row is not known.TRACES:
+            return row.kind, row, []
+        function = objects[crossing.owner]
+        if (traces := self._traces.get(crossing.owner)) is None:
+            new = filter(self._is_new, functions.traces(function))
+            traces = self._traces[crossing.owner] = [functions.arguments_of(trace) for trace in new]
+        retraces = len(traces) > 1 and not functions.is_library_function(function)
+        return "leak" if retraces else row.kind, row, traces
 
     def _end_of_chain(self, subject: int, crossing: Crossing | None) -> int:
-        """A chain ends at a long-lived function or graph too: their insides mean nothing to the user."""
-        ends = (need("Function"), need("ConcreteFunction"), need("Graph")) if self._wholes else ()
-        is_graph_part = weigh.is_symbolic(self.forest.objects[subject]) if ends else False
-        if crossing is None and not is_graph_part:
+        """A chain ends at a long-lived function, graph or optimizer too: their insides mean nothing to the user."""
+        objects = self.forest.objects
+        if crossing is None and not (self._wholes and weigh.is_symbolic(objects[subject])):
             return subject
-        if crossing is not None and not plain.is_a(self.forest.objects[crossing.owner], ends):
-            return crossing.child
+        ends = (need("ConcreteFunction"), need("Graph"))
+        last = (
+            subject
+            if crossing is None
+            else crossing.owner
+            if "*" in crossing.row.attributes
+            else crossing.child
+        )
+        path = self.chains.path(last)
         return next(
-            (n for n in self.chains.path(subject) if plain.is_a(self.forest.objects[n], ends)), subject
+            (n for n in path if plain.is_a(objects[n], ends) or functions.is_tf_function(objects[n])), last
         )
 
     def is_shared(self, claim: Claim) -> bool:

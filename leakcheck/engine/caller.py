@@ -56,6 +56,8 @@ class Caller(Own):
         for value in runners.patched_values(item):
             _add_exempt(query, value, "<patch>")
         _add_exempt(query, plain.loaded("warnings._showwarnmsg_impl"), "<recorded warnings>")
+        for name in ("last_value", "last_traceback"):  # a runner keeps the last failure there, for debuggers
+            _add_exempt(query, vars(sys).get(name), f"sys.{name}")
         if gc.get_debug() & gc.DEBUG_SAVEALL:
             _add_exempt(query, gc.garbage, "gc.garbage")
         query.barriers.append((runners.record_types(), Level.EXEMPT))

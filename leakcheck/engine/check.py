@@ -3,10 +3,11 @@
 import contextlib
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, Protocol
 
 from leakcheck.engine.caller import Caller
+from leakcheck.engine.lent import Lent
 from leakcheck.engine.options import Options
 from leakcheck.engine.survey import CLEAN, Survey, Verdict
 from leakcheck.engine.tracer import Tracer
@@ -14,7 +15,6 @@ from leakcheck.heap import imports
 from leakcheck.heap.collector import UnmeasurableError, instances
 from leakcheck.heap.marks import Mark, open_mark
 from leakcheck.heap.own import Own
-from leakcheck.heap.weakset import WeakObjects
 from leakcheck.report import Chain, Finding, Link, ReportData, Unmeasured, fingerprint_of
 from leakcheck.tf import graphs, kinds, private, sites, state
 
@@ -56,15 +56,12 @@ class Check(Own):
         self.subject = subject
         self.options = options
         self.probes: list[Probe] = []
-        self.lent = WeakObjects()
-        """New objects that are not this check's to judge."""
-        self.left_something = False
-        """After `close`: whether exempt references still hold survivors."""
+        self.lent = Lent()
         self.wants_another_run = False
         """After `close`: whether a probe needs another run to be sure."""
-        self._warmed = warmed
+        self.warmed = warmed
+        """Whether the test has run before, so that nothing may be built for the first time."""
         self._encloses = encloses
-        self._imported: dict[str, WeakObjects] = {}
         self._mark: Mark | None = None
         self._graph: graphs.FreshGraph | None = None
         self._open_graphs: list[Any] = []
@@ -97,7 +94,7 @@ class Check(Own):
             self.probes.append(PeakProbe(options, history))
         self._state, self._device = state.current_state(), state.device_scope()
         self._mark = open_mark(kinds.kinds().watched)
-        imports.listen(self._on_import)
+        imports.listen(self.lent.on_import)
 
     def _note_overlap(self, other: "Check") -> None:
         (thread, task), (other_thread, other_task) = self._flow, other._flow
@@ -119,50 +116,20 @@ class Check(Own):
             self._graph.restore()
             self._graph = None
 
-    def _lend(self, mark: Mark) -> WeakObjects:
-        """Close `mark`, and count what was made since as older than the test."""
-        try:
-            made = mark.new_objects(kinds.kinds().watched)
-            self.lent.update(made)
-            return WeakObjects(made)
-        except UnmeasurableError as error:
-            self._unmeasured = str(error)
-            return WeakObjects()
-        finally:
-            mark.close()
-
-    def _start_lending(self) -> Callable[[], WeakObjects]:
-        try:
-            mark = open_mark(kinds.kinds().watched)
-        except UnmeasurableError as error:
-            self._unmeasured = str(error)
-            return WeakObjects
-        return lambda: self._lend(mark)
-
-    def _on_import(self, module: str) -> Callable[[], None]:
-        stop_lending = self._start_lending()
-
-        def ended() -> None:
-            if made := stop_lending():
-                self._imported[module] = made
-
-        return ended
-
     @contextlib.contextmanager
-    def paused(self, *, bytes_only: bool = False) -> Iterator[WeakObjects]:
-        """Charge nothing that happens inside to the test. Afterwards the set that it gives has what was made."""
-        made = WeakObjects()
-        with contextlib.ExitStack() as probes:
+    def paused(self, *, bytes_only: bool = False) -> Iterator[None]:
+        """Charge nothing that happens inside to the test."""
+        with contextlib.ExitStack() as stack:
             for probe in self.probes:
-                probes.enter_context(probe.paused())
+                stack.enter_context(probe.paused())
             if bytes_only or self._mark is None:
-                yield made
+                yield
                 return
-            before, device, stop_lending = state.current_state(), state.device_scope(), self._start_lending()
+            before, device = state.current_state(), state.device_scope()
+            stack.callback(self.lent.start())
             try:
-                yield made
+                yield
             finally:
-                made.update(stop_lending().alive())
                 self._state = state.rebased(self._state, before, state.current_state())
                 if state.device_scope() is not device:
                     self._device = state.device_scope()
@@ -171,11 +138,13 @@ class Check(Own):
         """Return the verdict, or None if there is nothing to say: it is clean, or the test failed in a subtest."""
         try:
             self.restore_graph()
-            imports.stop_listening(self._on_import)
-            if self._mark is None or self._unmeasured:
-                raise UnmeasurableError(self._unmeasured)
+            imports.stop_listening(self.lent.on_import)
+            if self._mark is None or self._unmeasured or self.lent.unmeasured:
+                raise UnmeasurableError(self._unmeasured or self.lent.unmeasured)
             changes = self._changes()
-            if not (changes or self.probes or self._imported or self._mark.new_objects(kinds.suspects())):
+            if not (
+                changes or self.probes or self.lent.by_import or self._mark.new_objects(kinds.suspects())
+            ):
                 return None
             return None if caller.has_failed() else self._judge(self._mark, caller, changes)
         except (UnmeasurableError, MemoryError) as error:
@@ -188,14 +157,13 @@ class Check(Own):
 
     def _judge(self, mark: Mark, caller: Caller, changes: list[Finding]) -> ReportData | None:
         options = self.options
-        tracer = Tracer(mark, caller, options, self.lent, self._open_graphs)
-        survey = Survey(mark, tracer, self._imported, warmed=self._warmed)
+        tracer = Tracer(mark, caller, options, self.lent.objects, self._open_graphs)
+        survey = Survey(mark, tracer, self.lent.by_import, warmed=self.warmed)
         measured = []
         while self.probes:
             measured.append(self.probes[-1].finish(survey))
             self.wants_another_run |= self.probes.pop().wants_another_run
         verdict = survey.verdict() if options.tensors else CLEAN
-        self.left_something = bool(verdict.exempt)
         self._hand_over(verdict)
         if not (verdict.findings or verdict.excused or changes or measured):
             return None
@@ -224,7 +192,7 @@ class Check(Own):
     def _hand_over(self, verdict: Verdict) -> None:
         for outer in _open:
             if outer._encloses and outer is not self and verdict.judged:
-                outer.lent.update(verdict.judged.alive())
+                outer.lent.objects.update(verdict.judged.alive())
 
     def _changes(self) -> list[Finding]:
         """Return the process-wide state that was left changed, and put the device back."""
@@ -234,12 +202,7 @@ class Check(Own):
         before, self._state = self._state, after._replace(device=self._state.device)
         if after.device != before.device:
             state.restore_device(self._device, instances((private.need("DeviceScope"),)))
-        return [
-            Finding(
-                "state", name, fingerprint_of(name), Chain((Link(name, ""),)), hint=f"{happened} {way_out}"
-            )
-            for name, happened, way_out in state.changes(before, after)
-        ]
+        return state_findings(before, after)
 
     def cancel(self) -> None:
         """End the check with no verdict."""
@@ -252,7 +215,7 @@ class Check(Own):
             self._end()
 
     def _end(self) -> None:
-        imports.stop_listening(self._on_import)
+        imports.stop_listening(self.lent.on_import)
         if self in _open:
             _open.remove(self)
         if self._mark is not None:
@@ -264,6 +227,13 @@ class Check(Own):
         self._open_graphs = []
         while self.probes:
             self.probes.pop().cancel()
+
+
+def state_findings(before: state.State, after: state.State) -> list[Finding]:
+    return [
+        Finding("state", name, fingerprint_of(name), Chain((Link(name, ""),)), hint=f"{happened} {way_out}")
+        for name, happened, way_out in state.changes(before, after)
+    ]
 
 
 def enclosing_checks() -> list[Check]:

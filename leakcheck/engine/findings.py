@@ -9,9 +9,11 @@ from leakcheck.heap import plain
 from leakcheck.heap.own import Objects, Own
 from leakcheck.report import Finding, fingerprint_of
 from leakcheck.tf import sites, weigh
+from leakcheck.tf.known import KnownHolder
 from leakcheck.tf.private import need
 
-_MAX_SITES = 20
+TRACED_FOR = "Traced for "
+_MAX_SITES, _MAX_TRACES = 20, 4
 
 
 class Describer(Own):
@@ -53,19 +55,22 @@ class Describer(Own):
             and chains.roots[end] != end
         ):
             notes.append(f"Native code holds it too: {excess} reference{'s' * (excess > 1)} unaccounted for.")
+        notes += [f"{TRACED_FOR}({arguments})" for arguments in dict.fromkeys(claim.traces[:_MAX_TRACES])]
         if claim.row is None:
             is_old_graph = plain.is_a(objects[end], need("Graph")) and end not in claim.subjects[end]
             hint = hint_for(chains, end, is_old_graph=is_old_graph)
-        elif claim.traces and finding.kind == "leak":
-            times = f"{claim.traces} times" if claim.traces > 1 else "again after the warm-up"
-            hint = f"It was traced {times}, and keeps every trace. {claim.row.way_out}"
-        elif finding.kind == "leak":
-            hint = f"{claim.row.reason} But this grew after the warm-up. {claim.row.way_out}".strip()
         else:
-            hint = (
-                claim.row.reason if finding.kind == "first-use" else f"{claim.row.reason} {claim.row.way_out}"
-            )
-        return replace(finding, chain=chains.chain(end), hint=hint.strip(), notes=tuple(notes))
+            hint = known_hint(claim, claim.row, finding.kind)
+        return replace(finding, chain=chains.chain(end), hint=hint, notes=tuple(notes))
+
+
+def known_hint(claim: Claim, row: KnownHolder, kind: str) -> str:
+    if kind == "first-use":
+        return row.reason
+    if kind == "leak" and claim.traces:
+        times = f"{len(claim.traces)} times" if len(claim.traces) > 1 else "again after the warm-up"
+        return f"It was traced {times}, and keeps every trace. {row.way_out}"
+    return f"{row.reason}{' But this grew after the warm-up.' * (kind == 'leak')} {row.way_out}".strip()
 
 
 def largest_subject(attribution: Attribution, claim: Claim) -> int:

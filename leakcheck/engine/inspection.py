@@ -11,8 +11,8 @@ from leakcheck.heap import collector, plain
 from leakcheck.heap.chains import Chains
 from leakcheck.heap.own import Objects
 from leakcheck.heap.search import Level, Query, Scope, search
+from leakcheck.render.merge import combined
 from leakcheck.render.report import Report
-from leakcheck.render.text import ranked
 from leakcheck.report import Chain, Finding, Link, ReportData, Unmeasured
 from leakcheck.tf import graphs, kinds, known, private, weigh
 
@@ -71,7 +71,7 @@ def live_findings(options: Options | None = None) -> tuple[Finding, ...]:
     findings += [
         entry.finding(found.forest.objects, describer) for entry in recorded if not entry.claim.ignored
     ]
-    return tuple(ranked(tuple(findings)))
+    return combined(findings)
 
 
 def census() -> Report:
@@ -83,4 +83,4 @@ def census() -> Report:
         live = tuple(replace(finding, kind="live", hint="") for finding in live_findings())
     except collector.UnmeasurableError as error:
         return Report.of(ReportData(subject, unmeasured=(Unmeasured(subject, str(error)),)))
-    return Report.of(ReportData(subject, tuple(ranked(live))))
+    return Report.of(ReportData(subject, combined(live)))

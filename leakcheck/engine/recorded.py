@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from leakcheck.engine import hints
 from leakcheck.engine.attribution import Attribution, Claim
-from leakcheck.engine.findings import Describer
+from leakcheck.engine.findings import Describer, known_hint
 from leakcheck.heap import plain
 from leakcheck.heap.own import Objects
 from leakcheck.report import Chain, Finding, Link
@@ -29,9 +29,9 @@ class Recorded(NamedTuple):
         largest = max(members, key=lambda item: weigh.size_of(item)[1])
         last = Link(".<recorded in native code>", weigh.describe(largest) or plain.describe(largest))
         finding = describer.weigh(self.claim.kind, self.claim.holder, members, set())
-        return replace(
-            finding, chain=Chain((*self.attribution.chains.chain(self.tape), last)), hint=hints.TAPE
-        )
+        row = self.claim.row
+        hint = hints.TAPE if row is None else known_hint(self.claim, row, finding.kind)
+        return replace(finding, chain=Chain((*self.attribution.chains.chain(self.tape), last)), hint=hint)
 
 
 def recorded_on_tapes(found: Attribution, attribute: Callable[[Objects], Attribution]) -> list[Recorded]:

@@ -27,7 +27,7 @@ def second_holders(first: Attribution, claims: list[Claim], query: KnownQuery) -
     reached = {id(others.objects[node]): node for node in others.targets if others.levels[node] == Level.HELD}
     found = {}
     for claim, end in ends.items():
-        node = reached.get(id(forest.objects[end]))
-        if node is not None and chains.chain(node)[0].edge != first.chains.chain(end)[0].edge:
-            found[claim] = chains.line(node)
+        other = reached.get(id(forest.objects[end]))
+        if other is not None and chains.chain(other)[0].edge != first.chains.chain(end)[0].edge:
+            found[claim] = chains.line(other)
     return found

@@ -16,7 +16,7 @@ from leakcheck.heap.marks import Mark
 from leakcheck.heap.own import Objects, Own
 from leakcheck.heap.search import Forest, Level, Query, Scope, search
 from leakcheck.heap.weakset import WeakObjects
-from leakcheck.render.text import ranked
+from leakcheck.render.merge import combined
 from leakcheck.report import Chain, Finding, Link
 from leakcheck.tf import graphs, kinds
 
@@ -195,8 +195,8 @@ class Survey(Own):
             (e.claim, e.targets) for e in recorded
         ]
         return Verdict(
-            tuple(ranked(tuple(finding for claim, finding in described if not claim.ignored))),
-            tuple(ranked(tuple(finding for claim, finding in described if claim.ignored))),
+            combined(finding for claim, finding in described if not claim.ignored),
+            combined(finding for claim, finding in described if claim.ignored),
             WeakObjects(_members(objects, groups, exempt=False)),
             WeakObjects(_members(objects, groups, exempt=True)),
         )

@@ -32,6 +32,8 @@ class Tracer(Own):
         for graph in self._open_graphs:
             query.add_root(graph, Level.EXEMPT, "<open graph>")
         if (default := graphs.global_graph()) is not None:
+            if self._open_graphs:  # the caller works on the default graph, which a setUp may have replaced
+                query.add_root(default, Level.EXEMPT, "<open graph>")
             query.add_known(default, known.DEFAULT_GRAPH)
         query.add_known_holders()
         self._caller.add_to(query, whole_heap=whole_heap)
@@ -105,5 +107,6 @@ def _excuse_attributes(found: Attribution, crossing: Crossing, done: set[tuple[i
     done.add((id(owner), id(row)))
     found.query.add_cut(owner, found.forest.objects[crossing.child], LEVELS[row.kind])
     for name, value in list((plain.attributes(owner) or {}).items()):
-        if "*" in row.attributes or name in row.attributes or name in known.BOOKKEEPING:
+        is_listed = "*" in row.attributes or name in row.attributes or name in known.BOOKKEEPING
+        if is_listed and not found.is_owner(value):  # a model's optimizer has a row of its own
             found.query.add_cut(owner, value, LEVELS[row.kind])

@@ -112,7 +112,8 @@ class Chains(Own):
             and (excess := self.forest.excess[node]) > 0
             and self.is_native(node)
         ):
-            text += f", {excess} reference{'s' * (excess > 1)} unaccounted for"
+            unaccounted = f"{excess} reference{'s' * (excess > 1)} unaccounted for"
+            return unaccounted if text == plain.describe(item) else f"{text}, {unaccounted}"
         return text
 
     def _steps(self, node: int) -> list[tuple[int, str, bool]]:

@@ -61,7 +61,7 @@ def edges_from(parent: Any, above: Any, further: Any, wanted: set[int]) -> Edges
     elif type(parent) is dict and is_a(above, threading.local):
         yield from ((namespace, PLUMBING) for namespace in list(parent.values()))
     elif type(above) is types.FunctionType and parent is above.__closure__:
-        for name, cell in zip(above.__code__.co_freevars, parent, strict=False):
+        for name, cell in zip(above.__code__.co_freevars, parent or (), strict=False):
             yield cell, Edge(f".<closure {name}>", is_plumbing=True)
     elif type(parent) is types.CellType:
         yield plain.unwrap_cell(parent), Edge("")

@@ -11,7 +11,7 @@ Listener = Callable[[str], Callable[[], None]]
 """Called with a module's name when its import starts. Returns what to call when the import ends."""
 
 # An import has no public hook for its end. This function runs a module's code, and only on a real first import.
-_machinery: Any = importlib._bootstrap  # type: ignore[attr-defined]
+_machinery: Any = importlib._bootstrap
 _load = _machinery._load_unlocked
 _listeners: list[Listener] = []
 _importing: set[int] = set()

@@ -123,7 +123,7 @@ def search(
             hidden=query.hidden,
             wanted=wanted,
             array_type=array_type(),
-            mark=mark and mark.watermark,
+            mark=None if mark is None else mark.watermark,
             tracked=tracked_objects() if scope is Scope.WHOLE else None,
         )
 

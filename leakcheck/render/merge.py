@@ -38,10 +38,31 @@ class _Holder:
 
     def finding(self) -> Finding:
         shown = self.shown
+        if shown is self.total:
+            return shown
         tests = tuple(sorted(self.tests))
         return replace(
             self.total, chain=shown.chain, hint=shown.hint, notes=shown.notes, rate=shown.rate, tests=tests
         )
+
+
+def combined(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """Return one finding for each holder and kind, ranked."""
+    holders: dict[tuple[str, str], _Holder] = {}
+    for finding in findings:
+        _add_to(holders, finding)
+    return _ranked(holders)
+
+
+def _add_to(holders: dict[tuple[str, str], _Holder], finding: Finding) -> None:
+    if (key := (finding.kind, finding.fingerprint)) in holders:
+        holders[key].add(finding)
+    else:
+        holders[key] = _Holder(finding)
+
+
+def _ranked(holders: dict[tuple[str, str], _Holder]) -> tuple[Finding, ...]:
+    return tuple(ranked(tuple(holder.finding() for holder in holders.values())))
 
 
 class Merger:
@@ -60,11 +81,7 @@ class Merger:
     def add(self, report: ReportData) -> None:
         for findings, holders in ((report.findings, self._findings), (report.excused, self._excused)):
             for finding in findings:
-                finding = finding if finding.tests else replace(finding, tests=(report.subject,))
-                if (key := (finding.kind, finding.fingerprint)) in holders:
-                    holders[key].add(finding)
-                else:
-                    holders[key] = _Holder(finding)
+                _add_to(holders, finding if finding.tests else replace(finding, tests=(report.subject,)))
         for usage in report.devices:
             self._add_usage(usage)
         self._unmeasured.update(report.unmeasured)
@@ -83,8 +100,8 @@ class Merger:
     def result(self, subject: str) -> ReportData:
         return ReportData(
             subject,
-            findings=tuple(ranked(tuple(holder.finding() for holder in self._findings.values()))),
-            excused=tuple(ranked(tuple(holder.finding() for holder in self._excused.values()))),
+            findings=_ranked(self._findings),
+            excused=_ranked(self._excused),
             unmeasured=tuple(sorted(self._unmeasured, key=lambda entry: (entry.subject, entry.reason))),
             devices=tuple(usage for _, usage in sorted(self._devices.items())),
             series=tuple(

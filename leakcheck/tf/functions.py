@@ -1,11 +1,21 @@
-"""The traces of a tf.function."""
+"""tf.functions and their traces."""
 
+import sys
+import types
 from typing import Any
 
 from leakcheck.heap import plain
 from leakcheck.tf import private
+from leakcheck.tf.private import need
 
 LIBRARIES = ("tensorflow", "keras", "tf_keras", "tensorflow_probability")
+
+
+def is_tf_function(item: object) -> bool:
+    """A `functools.wraps` wrapper counts too: it has copied the tf.function's attributes, and so shares its cache."""
+    if type(item) is types.FunctionType:
+        return private.FUNCTION_CACHE in item.__dict__
+    return plain.is_a(item, need("Function"))
 
 
 def traces(function: Any) -> list[Any]:
@@ -16,3 +26,20 @@ def is_library_function(function: Any) -> bool:
     """Whether a library defined it, so that the user can give it no signature."""
     module = plain.attribute(function, "__module__")
     return type(module) is str and module.partition(".")[0] in LIBRARIES
+
+
+def arguments_of(trace: Any) -> str:
+    """Return what a trace was made for: "float32[4,64], True". Objects show as their type, in angle brackets."""
+    leaves = sys.modules["tensorflow"].nest.flatten(trace.structured_input_signature, expand_composites=True)
+    return plain.shorten(", ".join(map(_argument_text, leaves)), 200)
+
+
+def _argument_text(leaf: Any) -> str:
+    if not plain.is_a(leaf, sys.modules["tensorflow"].TensorSpec):
+        return plain.key_text(leaf)
+    return tensor_text(leaf.dtype, None if leaf.shape.rank is None else leaf.shape.as_list())
+
+
+def tensor_text(dtype: Any, shape: Any) -> str:
+    dimensions = "..." if shape is None else ",".join("?" if n is None else str(n) for n in shape)
+    return f"{dtype.name}[{plain.shorten(dimensions)}]"

@@ -53,7 +53,7 @@ class _Deferred(Own):
     __slots__ = ("_graph", "model")
 
     def __init__(self, model: Any) -> None:
-        self.model = model.model if type(model) is _Deferred else model
+        self.model: Any = model.model if type(model) is _Deferred else model
         self._graph: Any = None
 
     def _real(self) -> Any:

@@ -58,7 +58,7 @@ BOOKKEEPING = (
 )
 """Where a trackable object lists its attributes a second time. They are excused along with a row's attributes."""
 
-_MODELS = ("keras.src.trainers.trainer.Trainer", "tf_keras.src.engine.training.Model")
+_MODELS = ("keras.src.models.model.Model", "tf_keras.src.engine.training.Model")
 _OPTIMIZERS = (
     "keras.src.optimizers.base_optimizer.BaseOptimizer",
     "tf_keras.src.optimizers.optimizer._BaseOptimizer",

@@ -37,6 +37,7 @@ NAMES = {
     "session_stack": f"{_TF}.framework.stack._default_session_stack",
     "session_counter": f"{_TF}.client.session._python_session_create_counter",
     "functions_run_eagerly": f"{_TF}.eager.polymorphic_function.eager_function_run.functions_run_eagerly",
+    "uid": f"{_TF}.framework.ops.uid",
     "push_tape": f"{_TF}.eager.tape.push_tape",
     "pop_tape": f"{_TF}.eager.tape.pop_tape",
     "should_record": f"{_TF}.eager.record.should_record_backprop",
@@ -61,6 +62,7 @@ TF_KERAS_POLICY = "tf_keras.src.mixed_precision.policy"
 
 # Private attributes of instances, for `read` and `setattr`.
 CLEAR_CACHES = "_clear_caches"  # Context
+PHYSICAL_DEVICES = "_physical_devices"  # Context
 SET_DEVICE = "_set_device"  # Context
 SCOPE_ENTRIES = "_stack"  # DeviceScope
 GLOBAL_GRAPH = "_global_default_graph"  # graph_stack

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from leakcheck.heap import plain
 from leakcheck.heap.plain import is_a
 from leakcheck.tf import private
+from leakcheck.tf.functions import is_tf_function, tensor_text
 from leakcheck.tf.private import need
 
 _NOUNS = ("tensor", "variable", "graph", "shape")
@@ -113,7 +114,7 @@ def describe(item: Any) -> str | None:
     """Return "EagerTensor float32[64,64] on GPU:0" and the like, or None for an object that is not TensorFlow's."""
     if not private.is_loaded():
         return None
-    if is_a(item, need("Function")):
+    if is_tf_function(item):
         return "tf.function"
     name = plain.type_name(item)
     if is_a(item, plain.loaded_types(*private.KERAS_TYPES["variable"])):
@@ -121,5 +122,4 @@ def describe(item: Any) -> str | None:
     if noun(item) not in ("tensor", "variable") or (layout := _layout(item)) is None:
         return None
     dtype, shape, device = layout
-    dimensions = "..." if shape is None else ",".join("?" if n is None else str(n) for n in shape)
-    return f"{name} {dtype.name}[{plain.shorten(dimensions)}]" + (f" on {device}" if device else "")
+    return f"{name} {tensor_text(dtype, shape)}" + (f" on {device}" if device else "")

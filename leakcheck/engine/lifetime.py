@@ -1,0 +1,98 @@
+"""Checks something that lives across many tests, such as a module's fixture, by what it made."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+from leakcheck.engine.caller import Caller
+from leakcheck.engine.check import state_findings
+from leakcheck.engine.lent import Lent
+from leakcheck.engine.options import Options
+from leakcheck.engine.survey import Survey
+from leakcheck.engine.tracer import Tracer
+from leakcheck.heap import collector, imports, plain
+from leakcheck.heap.marks import Mark, open_mark
+from leakcheck.heap.own import Objects, Own
+from leakcheck.heap.weakset import WeakObjects
+from leakcheck.report import ReportData, Unmeasured
+from leakcheck.tf import kinds, state
+
+
+class _Made(Mark):
+    """A mark whose new objects are a given set, long since old to the collector."""
+
+    watermark = None
+
+    def __init__(self, objects: WeakObjects) -> None:
+        self._objects = objects
+
+    def new_objects(self, types: tuple[type, ...]) -> Objects:
+        return Objects(item for item in self._objects.alive() if plain.is_a(item, types))
+
+    def collect_new(self) -> int:
+        return collector.collect()
+
+    def close(self) -> None:
+        pass
+
+
+class Lifetime(Own):
+    """Notes, weakly, what is made in each `with lifetime.acting():`. `judge` says what is left of it."""
+
+    def __init__(self, subject: str) -> None:
+        self.subject = subject
+        self._made = WeakObjects()
+        self._lent = Lent()
+        self._first_state = self._state = state.current_state()
+
+    @contextlib.contextmanager
+    def acting(self) -> Iterator[None]:
+        before, lent = state.current_state(), self._lent
+        with contextlib.ExitStack() as stack:
+            try:
+                mark = stack.enter_context(contextlib.closing(open_mark(kinds.kinds().watched)))
+                stack.callback(self._note, mark)
+            except collector.UnmeasurableError as error:
+                lent.unmeasured = str(error)
+            imports.listen(lent.on_import)
+            stack.callback(imports.stop_listening, lent.on_import)
+            try:
+                yield
+            finally:
+                self._state = state.rebased(self._state, before, state.current_state())
+
+    def paused(self) -> Callable[[], object]:
+        """Count nothing that is made until the returned function is called."""
+        return self._lent.start()
+
+    def _note(self, mark: Mark) -> None:
+        try:
+            types = (*kinds.kinds().memory, *kinds.kinds().wholes)
+            if mark.new_objects(types):  # garbage is cheap to free now, and costs a full collection later
+                kinds.clear_caches()
+                mark.collect_new()
+            self._made.update(item for item in mark.new_objects(types) if item not in self._lent.objects)
+        except collector.UnmeasurableError as error:
+            self._lent.unmeasured = str(error)
+
+    def judge(self, options: Options, caller: Caller) -> ReportData:
+        try:
+            if self._lent.unmeasured:
+                raise collector.UnmeasurableError(self._lent.unmeasured)
+            mark = _Made(self._made)
+            verdict = Survey(
+                mark, Tracer(mark, caller, options, WeakObjects(), []), {}, warmed=False
+            ).verdict()
+        except collector.UnmeasurableError as error:
+            return ReportData(
+                self.subject, unmeasured=(Unmeasured(self.subject, str(error)),), fail_on=options.fail_on
+            )
+        changes = [
+            change
+            for change in state_findings(
+                self._first_state, self._state._replace(device=self._first_state.device)
+            )
+            if not options.ignores(change.fingerprint, change.holder)
+        ]
+        return ReportData(
+            self.subject, (*verdict.findings, *changes), verdict.excused, fail_on=options.fail_on
+        )

@@ -1,0 +1,222 @@
+"""Runs a check around each test, from the set-up of its fixtures through their teardown."""
+
+from collections.abc import Generator
+from dataclasses import replace
+from typing import Any
+
+import pytest
+
+from leakcheck.engine import errors, supervision
+from leakcheck.engine.caller import Caller
+from leakcheck.engine.check import Check
+from leakcheck.engine.options import PARSERS, Options, with_options
+from leakcheck.mixin import is_exempt
+from leakcheck.pytest_plugin import message
+from leakcheck.pytest_plugin.held_reports import HeldReport
+from leakcheck.pytest_plugin.settings import Settings, settings_of
+from leakcheck.pytest_plugin.wide_fixtures import WideFixtures
+from leakcheck.report import ReportData
+from leakcheck.tf import memory
+
+_EARLIER_LEAK = pytest.StashKey[ReportData]()
+
+
+def _options_for(item: pytest.Item, settings: Settings) -> Options | None:
+    """Return the options of the check around a test, or None if there is to be none. The closest marker wins."""
+    markers = [marker for marker in item.iter_markers() if marker.name in ("leakcheck", "no_leakcheck")]
+    if markers[0].name == "no_leakcheck" if markers else not settings.checks_all:
+        return None
+    if is_exempt(getattr(item, "function", None)) or (not markers and is_exempt(getattr(item, "cls", None))):
+        return None
+    options = settings.options
+    for marker in reversed([marker for marker in markers if marker.name == "leakcheck"]):
+        if marker.args:
+            raise TypeError("@pytest.mark.leakcheck takes its options by keyword")
+        ignored = options.ignore
+        options = with_options(options, marker.kwargs, "@pytest.mark.leakcheck", PARSERS)
+        options = replace(options, ignore=tuple(dict.fromkeys(ignored + options.ignore)))
+    return options
+
+
+class _Test:
+    """One attempt at one test. It supervises the decorators and mixins that run inside."""
+
+    def __init__(self, item: pytest.Item, settings: Settings) -> None:
+        self.item = item
+        self.check: Check | None = None
+        self.passed = True
+        self.called = self.failed_a_check = False
+        self.inner: list[ReportData] = []
+        self._settings = settings
+        self.options = _options_for(item, settings)
+
+    def adjust(self, options: Options) -> Options:
+        ours = self.options or self._settings.options
+        sites = options.creation_sites or ours.creation_sites
+        return replace(options, ignore=options.ignore + ours.ignore, creation_sites=sites)
+
+    def review(self, report: ReportData) -> ReportData:
+        self.inner.append(report := self.excuse(report))
+        return report
+
+    def excuse(self, report: ReportData) -> ReportData:
+        """Apply the baseline. While it is being written, all that it is about to hold is excused."""
+        settings = self._settings
+        excused = [
+            finding
+            for finding in report.findings
+            if finding.fingerprint in settings.baseline.entries
+            or (settings.updates_baseline and finding.kind in report.fail_on | message.ALWAYS_RECORDED)
+        ]
+        excused = [
+            replace(finding, notes=(*finding.notes, message.BY_BASELINE))
+            for finding in excused
+            if finding.kind != "peak"
+        ]
+        if not excused:
+            return report
+        known = {finding.fingerprint for finding in excused}
+        findings = tuple(finding for finding in report.findings if finding.fingerprint not in known)
+        return replace(report, findings=findings, excused=(*report.excused, *excused))
+
+
+class Checker:
+    def __init__(self, config: pytest.Config, items: list[pytest.Item]) -> None:
+        self._settings = settings_of(config)
+        self._fixtures = WideFixtures(judges=self._settings.checks_all)
+        self._held = HeldReport()
+        self._test: _Test | None = None
+        for item in items:
+            try:
+                options = item.get_closest_marker("leakcheck") and _options_for(item, self._settings)
+            except (TypeError, ValueError):
+                continue  # that test's set-up raises it again, as its own error
+            if options and options.devices:
+                memory.prepare(options.devices)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        outer = supervision.current
+        try:
+            with self._held.intercepting(item.session):
+                return (yield)
+        finally:
+            supervision.current = outer
+            self._abandon()
+
+    def _abandon(self) -> None:
+        test, self._test = self._test, None
+        if test is not None and test.check is not None:
+            test.check.cancel()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
+        __tracebackhide__ = True
+        self._abandon()
+        wrong: Exception | None = None
+        try:
+            test = supervision.current = self._test = _Test(item, self._settings)
+            if test.options is not None:
+                test.check = Check(item.name, test.options, encloses=True)
+        except (ImportError, TypeError, ValueError) as error:
+            wrong = error
+        yield  # pytest's teardown expects that its set-up has run
+        if wrong is not None:
+            pytest.fail(str(wrong), pytrace=False)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(
+        self, fixturedef: pytest.FixtureDef[Any], request: pytest.FixtureRequest
+    ) -> Generator[None, object, object]:
+        __tracebackhide__ = True
+        if fixturedef.scope == "function":
+            return (yield)
+        with self._fixtures.setting_up(fixturedef, request):
+            return (yield)
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        __tracebackhide__ = True
+        check = self._test and self._test.check
+        if not check:
+            return (yield)
+        try:
+            for _ in range(check.options.warmup):
+                with check.paused():
+                    check.swap_graph()
+                    item.runtest()
+                    check.restore_graph()
+                check.warmed = True
+            check.swap_graph()
+            return (yield)
+        finally:
+            check.restore_graph()
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if (test := self._test) is None or test.item is not item:
+            return report
+        test.passed &= report.passed
+        if call.excinfo is not None and call.excinfo.errisinstance(errors.LeakError):
+            test.failed_a_check = True
+        if report.when == "call":
+            test.called = True
+            self._held.report = report if test.passed and test.check else None
+        elif report.when == "teardown":
+            try:
+                self._conclude(test, report)
+            finally:
+                self._abandon()
+                self._held.release()
+        return report
+
+    def _conclude(self, test: _Test, teardown: pytest.TestReport) -> None:
+        item, own = test.item, None
+        is_judged = test.passed and test.called
+        if is_judged:  # pytest drops the fixtures' values right after this report; now, they can be collected
+            vars(item).get("funcargs", {}).clear()
+        if (check := test.check) is not None:
+            test.check = None
+            if is_judged:
+                own = check.close(Caller(item=item))
+            else:
+                check.cancel()
+        if is_judged and _EARLIER_LEAK in item.stash:  # a rerun finds built what the first run leaked
+            own = item.stash[_EARLIER_LEAK]
+        if own is not None and _fail_or_warn(item, own := test.excuse(own), self._held.report or teardown):
+            item.stash[_EARLIER_LEAK] = own
+            test.failed_a_check = True
+
+        fixtures = [test.excuse(r) for r in self._fixtures.judge_ended(self._settings.options, item)]
+        for report in fixtures:
+            if teardown.passed and _fail_or_warn(item, report, teardown):
+                test.failed_a_check = True
+        # A LeakError that the test caught was expected.
+        reports = [report for report in test.inner if not (report.failed and test.passed)] + (
+            [own] if own else []
+        )
+        was_checked = (is_judged and (check is not None or bool(test.inner))) or any(
+            r.failed for r in reports
+        )
+        if check is not None or reports or fixtures:
+            teardown.leakcheck = message.pack(  # type: ignore[attr-defined]
+                item.nodeid, reports, fixtures, judged=was_checked, failed_a_check=test.failed_a_check
+            )
+
+
+def _fail_or_warn(item: pytest.Item, verdict: ReportData, report: pytest.TestReport) -> bool:
+    """Announce a verdict through a test's report, and return whether it failed."""
+    path, line, _ = item.reportinfo()
+
+    def announce() -> None:
+        errors.announce(verdict, (str(path), (line or 0) + 1))
+
+    error = pytest.CallInfo.from_call(announce, "call").excinfo  # a warning too, under -W error
+    if error is None:
+        return False
+    report.outcome = "skipped" if hasattr(report, "wasxfail") else "failed"
+    report.longrepr = pytest.Item.repr_failure(item, error, style="value")
+    return True

@@ -1,0 +1,92 @@
+"""The flags and ini keys, checked and turned into options."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pytest
+
+from leakcheck.engine.options import Options, parse_fail_on
+from leakcheck.pytest_plugin import flags
+from leakcheck.render.baseline import Baseline
+from leakcheck.sizes import parse_size
+from leakcheck.tf import holders, memory, private
+
+
+@dataclass(frozen=True)
+class Settings:
+    checks_all: bool
+    options: Options
+    json_path: Path | None
+    baseline_path: Path | None
+    baseline: Baseline
+    updates_baseline: bool
+    shows_summary: bool
+
+
+_KEY = pytest.StashKey[Settings]()
+
+
+def settings_of(config: pytest.Config) -> Settings:
+    if _KEY not in config.stash:
+        try:
+            config.stash[_KEY] = _read(config)
+        except (ImportError, TypeError, ValueError) as error:
+            raise pytest.UsageError(f"leakcheck: {error}") from None
+    return config.stash[_KEY]
+
+
+def _path(config: pytest.Config, name: str) -> Path | None:
+    """A flag is relative to where pytest was started, an ini key to its file."""
+    if not (text := flags.value(config, name)):
+        return None
+    from_ini = config.getoption(name) is None and config.inipath is not None
+    folder = config.inipath.parent if from_ini and config.inipath else config.invocation_params.dir
+    path = folder / Path(text).expanduser()
+    if path.is_dir():
+        raise ValueError(f"{flags.flag(name)} names a folder, {path}; give a file")
+    return path
+
+
+def _options(config: pytest.Config) -> Options:
+    options = Options(
+        can_rerun=False,
+        ignore=tuple(flags.value(config, "leakcheck_ignore")),
+        tolerance=parse_size(flags.value(config, "leakcheck_tolerance") or 0, "--leakcheck-tolerance"),
+        fresh_graph=not flags.value(config, "leakcheck_no_fresh_graph"),
+        creation_sites=flags.value(config, "leakcheck_creation_sites"),
+    )
+    if kinds := flags.value(config, "leakcheck_fail_on"):
+        options = replace(options, fail_on=parse_fail_on(kinds, "--leakcheck-fail-on"))
+    if names := flags.value(config, "leakcheck_devices"):
+        options = replace(options, devices=memory.parse_devices(names.replace(",", " ").split()))
+    return options
+
+
+def _register_known_holders(config: pytest.Config) -> None:
+    for line in flags.value(config, "leakcheck_known_holders"):
+        path, _, rest = line.strip().partition(" ")
+        kind, _, reason = rest.strip().partition(" ")
+        row = holders.register_holder(path, kind=kind or "library", reason=reason.strip())
+        config.add_cleanup(lambda row=row: holders.unregister_holder(row))  # type: ignore[misc]
+
+
+def _read(config: pytest.Config) -> Settings:
+    options = _options(config)
+    checks_all = flags.value(config, "leakcheck") or (
+        config.getoption("leakcheck") is None and config.getoption("leakcheck_devices") is not None
+    )
+    if checks_all:
+        private.require_installed()
+        memory.prepare(options.devices or ())
+    _register_known_holders(config)
+
+    path, updates = _path(config, "leakcheck_baseline"), flags.value(config, "leakcheck_update_baseline")
+    if updates and path is None:
+        raise ValueError("--leakcheck-update-baseline needs --leakcheck-baseline=FILE")
+    if path is not None and not updates and not path.exists():
+        raise ValueError(f"there is no baseline at {path}; add --leakcheck-update-baseline to write it")
+    baseline = Baseline.load(path) if path is not None and path.exists() else Baseline()
+    shows_summary = not flags.value(config, "leakcheck_no_summary")
+    return Settings(
+        checks_all, options, _path(config, "leakcheck_json"), path, baseline, updates, shows_summary
+    )

@@ -1,0 +1,40 @@
+"""The closing summary of a session."""
+
+from leakcheck.render.amounts import format_count, shorten
+from leakcheck.render.baseline import Entry
+from leakcheck.render.text import MAX_FINDINGS, render_findings, render_unmeasured
+from leakcheck.report import Finding, ReportData
+
+
+def summary_of(report: ReportData, *, not_judged: int, stale: list[Entry], verbose: bool, color: bool) -> str:
+    def of_kind(*kinds: str) -> tuple[Finding, ...]:
+        return tuple(finding for finding in report.findings if finding.kind in kinds)
+
+    leaks, library = of_kind("leak", "growth", "peak"), of_kind("library")
+    repeated = tuple(finding for finding in of_kind("first-use") if finding.tests)
+    once = tuple(finding for finding in of_kind("first-use") if not finding.tests)
+
+    counts = [format_count(len(leaks), "leak"), format_count(len(library), "library finding")]
+    counts.append(f"{format_count(len({entry.subject for entry in report.unmeasured}), 'test')} not measured")
+    counts += [f"{len(report.excused):,} accepted"] * bool(report.excused)
+    counts += [f"{len(once):,} built once{'' if verbose else ' (-v lists them)'}"] * bool(once)
+    blocks = [f"Checked {format_count(report.checked, 'test')}: {', '.join(counts)}."]
+    if not_judged:
+        blocks[0] += f"\nNot judged, since they failed or were skipped: {format_count(not_judged, 'test')}."
+    elif not report.checked:
+        blocks[0] += "\nAdd --leakcheck to check every test."
+
+    blocks += render_findings(leaks, color=color)
+    for title, findings in (
+        ("Held by libraries:", library),
+        ("Built again in test after test:", repeated),
+        ("Left changed for later tests:", of_kind("state")),
+        ("Built once:", once if verbose else ()),
+    ):
+        blocks += [title, *render_findings(findings, color=color)] if findings else []
+    blocks += render_unmeasured(report)
+    if stale:
+        rows = [f"  {entry.fingerprint} {shorten(entry.holder, 200)}" for entry in stale[:MAX_FINDINGS]]
+        rows += [f"  and {len(stale) - MAX_FINDINGS:,} more"] * (len(stale) > MAX_FINDINGS)
+        blocks.append("\n".join(["Stale baseline entries (--leakcheck-update-baseline drops them):", *rows]))
+    return "\n\n".join(blocks)

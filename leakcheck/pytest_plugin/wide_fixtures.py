@@ -1,0 +1,85 @@
+"""Fixtures that outlive a test. What they make is theirs, and is judged after their own teardown."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import pytest
+
+from leakcheck.engine.caller import Caller
+from leakcheck.engine.check import enclosing_checks
+from leakcheck.engine.lifetime import Lifetime
+from leakcheck.engine.options import Options
+from leakcheck.report import ReportData
+
+_BUILT_IN = {
+    "_unittest_setUpClass": "setUpClass",
+    "_xunit_setup_class": "setup_class",
+    "_xunit_setup_module": "setup_module",
+}
+
+
+class WideFixtures:
+    def __init__(self, *, judges: bool) -> None:
+        """Unless it `judges`, it only keeps fixtures from being charged to tests."""
+        self._judges = judges
+        self._acting: list[Lifetime] = []
+        self._ended: list[tuple[Lifetime, bool]] = []
+
+    @contextlib.contextmanager
+    def setting_up(
+        self, definition: pytest.FixtureDef[Any], request: pytest.FixtureRequest
+    ) -> Iterator[None]:
+        name = next(
+            (name for prefix, name in _BUILT_IN.items() if definition.argname.startswith(prefix)), None
+        )
+        subject = f"{definition.baseid}::{name or f'fixture {definition.argname}'}".removeprefix(
+            ".::"
+        ).lstrip(":")
+        if hasattr(request, "param"):
+            subject += f"[{request.param_index}]"  # type: ignore[attr-defined]
+        lifetime = Lifetime(subject) if self._judges else None
+        teardown = contextlib.ExitStack()
+
+        def ended() -> None:
+            teardown.close()
+            if lifetime is not None:
+                self._ended.append((lifetime, name is not None))
+
+        # Finalizers run last in, first out, so these two enclose the fixture's own.
+        definition.addfinalizer(ended)
+        try:
+            with self._apart(lifetime):
+                yield
+        finally:
+            definition.addfinalizer(lambda: teardown.enter_context(self._apart(lifetime)))
+
+    @contextlib.contextmanager
+    def _apart(self, lifetime: Lifetime | None) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            for check in enclosing_checks():
+                stack.enter_context(check.paused())
+            for outer in self._acting:  # it has asked for this one with getfixturevalue
+                stack.callback(outer.paused())
+            if lifetime is not None:
+                stack.enter_context(lifetime.acting())
+                self._acting.append(lifetime)
+                stack.callback(self._acting.remove, lifetime)
+            yield
+
+    def judge_ended(self, options: Options, item: pytest.Item) -> list[ReportData]:
+        """Return a report for each fixture that was torn down since the last call."""
+        ended, self._ended = self._ended, []
+        reports = []
+        for lifetime, is_built_in in ended:
+            report = lifetime.judge(options, Caller(item=item))
+            reports.append(_as_built_once(report) if is_built_in else report)
+        return reports
+
+
+def _as_built_once(report: ReportData) -> ReportData:
+    """Keeping things on the class or module for good is how setUpClass and its kin are meant to be used."""
+    hint = "Delete it in the matching teardown to get the memory back."
+    findings = (replace(f, kind="first-use", hint=hint) if f.kind == "leak" else f for f in report.findings)
+    return replace(report, findings=tuple(findings))
