@@ -29,18 +29,19 @@ class Held(NamedTuple):
     ignored: bool = False
 
 
-def live_views(tracer: Tracer) -> Objects:
-    """Return every view and capsule that keeps a buffer, old or new. It searches the whole heap."""
-    forest = search(Objects(), tracer.query(), Scope.WHOLE, tracer.mark, views.types())
-    alive = (forest.objects[node] for node in forest.targets if forest.levels[node] != Level.NEVER)
-    return Objects(item for item in alive if views.pin_of(item))
+def live_views(tracer: Tracer) -> Attribution:
+    """Return the claims on every view and capsule that keeps a buffer, old or new. It searches the heap."""
+    query = tracer.query()
+    forest = search(Objects(), query, Scope.WHOLE, tracer.mark, views.types())
+    alive = (node for node in forest.targets if forest.levels[node] != Level.NEVER)
+    forest.targets = [node for node in alive if views.pin_of(forest.objects[node])]
+    return tracer.refine(forest, query)
 
 
 def view_holders(
-    tracer: Tracer, found: Objects, ledgers: dict[str, Ledger], is_new: Callable[[views.Pin], bool]
+    attribution: Attribution, ledgers: dict[str, Ledger], is_new: Callable[[views.Pin], bool]
 ) -> Iterator[Held]:
-    """Claim the bytes that the views among `found` keep."""
-    attribution = tracer.attribute(found)
+    """Claim the bytes that new views keep."""
     objects = attribution.forest.objects
     targets = set(attribution.targets)
     for claim in sorted(attribution.claims, key=lambda claim: (claim.kind == "exempt", claim.ignored)):

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 from leakcheck.engine import buffer_holders
-from leakcheck.engine.ledger import Ledger
+from leakcheck.engine.ledger import CHUNK, Ledger
 from leakcheck.engine.options import Options
 from leakcheck.engine.survey import Survey
 from leakcheck.heap.own import Own
@@ -87,8 +87,8 @@ class Explanation(Own):
         if not any(self._rest(device) > 0 for device in self.ledgers):
             return
         found = buffer_holders.live_views(self._survey.tracer)
-        pins = [pin for pin in map(views.pin_of, found) if pin and pin.device in self.ledgers]
-        self.views_seen = {pin.address for pin in pins}
+        pins = (views.pin_of(found.forest.objects[node]) for node in found.targets)
+        self.views_seen = {pin.address for pin in pins if pin and pin.device in self.ledgers}
 
         def is_new(pin: views.Pin) -> bool:
             if self.ledgers[pin.device].exact:
@@ -97,8 +97,7 @@ class Explanation(Own):
                 self._unknown_views[pin.device] = pin.sort
             return older is not None and pin.address not in older
 
-        if pins:
-            self._add(*buffer_holders.view_holders(self._survey.tracer, found, self.ledgers, is_new))
+        self._add(*buffer_holders.view_holders(found, self.ledgers, is_new))
 
     def _add(self, *found: buffer_holders.Held) -> None:
         for held in found:
@@ -150,9 +149,12 @@ class Explanation(Own):
                     f"The public figure grew by {amount}, which in a single run could be chunk rounding. Use the "
                     "decorator, which can run the test again, or the exact reader: see `python -m leakcheck doctor`."
                 )
-        elif self._judged_has_more and self._give_to_survivor(device, rest):
-            pass
-        elif self._exempt_has_more or self._judged_has_more or device in self._may_be_slices:
+            return
+        if self._judged_has_more and (
+            self._give_to_survivor(device, rest) or self._are_first_constants(ledger)
+        ):
+            return
+        if self._exempt_has_more or self._judged_has_more or device in self._may_be_slices:
             self._doubts.append(
                 f"{amount} may belong to a dataset, graph, table or slice that the test returns, binds or builds on "
                 f"first use. {ledger.describe()} Let go of such objects before the check ends, or warm up."
@@ -168,6 +170,11 @@ class Explanation(Own):
             finding = Finding("growth", holder, fingerprint_of(holder), hint=hint, notes=tuple(notes))
             finding = replace(finding, nbytes=rest, devices=((device, rest),))
             self._add(buffer_holders.Held(finding, self._options.ignores(finding.fingerprint, holder)))
+
+    def _are_first_constants(self, ledger: Ledger) -> bool:
+        """Whether the rest can be the scalars and shapes in the kernels of a first trace."""
+        traced = any(f.kind == "first-use" and "graph" in dict(f.objects) for f, _ in self._held)
+        return traced and ledger.exact and all(size <= CHUNK for size in +ledger.more)
 
     def _give_to_survivor(self, device: str, rest: int) -> bool:
         """Graphs, datasets and resources hold bytes that Python cannot count. Charge the likeliest holder."""

@@ -55,6 +55,7 @@ class GrowthProbe:
         self._changes: dict[str, Change] = {}
         self._resized: list[resizable.Size] = []
         self._old_garbage: dict[str, Counter[int]] = {}
+        self._no_garbage = False
         self._doubts: list[str] = []
         self._findings: list[Finding] = []
         self._excused: list[Finding] = []
@@ -106,10 +107,11 @@ class GrowthProbe:
 
     def _measure_after(self, action: Callable[[], object]) -> None:
         """If `action` runs a full collection, note what that frees of the baseline: it may be no credit."""
-        before, collections = self._changes, gc.get_stats()[2]["collections"]
+        before, earlier = self._changes, gc.get_stats()[2]
         action()
         self._measure()
-        if gc.get_stats()[2]["collections"] != collections:
+        if (later := gc.get_stats()[2])["collections"] != earlier["collections"]:
+            self._no_garbage = later["collected"] == earlier["collected"]
             self._wait(*_AFTER_COLLECTING, at_most=False)
             for device, change in self._changes.items():
                 freed = set(change.freed).difference(before[device].freed)
@@ -128,9 +130,8 @@ class GrowthProbe:
 
     def _collect_all(self, survey: Survey) -> None:
         for _ in range(2):  # a finalizer may let go of another cycle
-            self._measure_after(survey.collect_all)
-            if not self._grown():
-                break
+            if self._grown() and not self._no_garbage:
+                self._measure_after(survey.collect_all)
 
     def _variable_gain(self, device: str) -> int:
         return sum(size.nbytes for size in self._resized if size.device == device)
@@ -183,7 +184,8 @@ class GrowthProbe:
         ]
         to_confirm = coarse if self._options.can_rerun else []
         rates = self._confirm(survey, to_confirm) if to_confirm else {}
-        if any(device not in to_confirm for device in self._grown()) or rates:
+        had_credit = any(self._old_garbage.values()) and not self._options.can_rerun
+        if rates or had_credit or any(device not in to_confirm for device in self._grown()):
             self._explain(survey, to_confirm, rates)
         hidden = (d for d in self._changes if d not in to_confirm and self._is_in_doubt(d))
         if self._options.can_rerun and not self._record.repeated and any(hidden):
@@ -199,7 +201,7 @@ class GrowthProbe:
     def _confirm(self, survey: Survey, devices: list[str]) -> dict[str, int]:
         """Follow the public figure over the runs. Return the growth per run where there is no doubt of it."""
         record = self._record
-        if record.collects and self._grown():
+        if record.collects:
             self._collect_all(survey)
         for device in devices:
             record.levels.setdefault(device, []).append(self._tally.start_level(device))
@@ -251,8 +253,7 @@ class GrowthProbe:
                     "work. Stop or join such threads before the check ends."
                 )
                 return
-            if self._grown():
-                self._collect_all(survey)
+            self._collect_all(survey)
             found = explanation()
         if not found.is_acceptable():
             found.find_variables(self._resized)

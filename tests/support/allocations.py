@@ -53,7 +53,7 @@ def caught(checked):
 def counted(decorator, body):
     """Return how often a check runs `body` before it passes."""
     runs = []
-    decorator(lambda: runs.append(body() and None))()
+    decorator(lambda: runs.append(body() is None))()
     return len(runs)
 
 

@@ -3,6 +3,7 @@
 Allocators and devices are fixed by a process's first op, so tests about them cannot share one.
 """
 
+import gc
 import importlib.util
 import inspect
 import os
@@ -52,6 +53,7 @@ def run(path, name, parameters, settings):
     spec = importlib.util.spec_from_file_location(Path(path).stem, path)
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
+    gc.freeze()  # spares each full collection the 400,000 objects that importing TensorFlow made
     try:
         getattr(module, name).body(**parameters)
     except AssertionError as error:  # pytest does not rewrite these assertions

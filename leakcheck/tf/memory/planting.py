@@ -8,6 +8,7 @@ from leakcheck.tf.memory.runtime import tf
 
 NBYTES = 1 << 16
 _NUMBERS = itertools.count()
+_KEPT: list[Any] = []
 
 
 class Plot:
@@ -15,14 +16,13 @@ class Plot:
 
     def __init__(self, device: str) -> None:
         self._device = device
-        self._kept: list[Any] = []
         self._stranded: list[str] = []
 
     def __enter__(self) -> "Plot":
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._kept.clear()
+        _KEPT.clear()
         with runtime.eagerly_on(self._device):
             while self._stranded:
                 tf().raw_ops.DestroyResourceOp(resource=_handle(self._stranded.pop()))
@@ -31,7 +31,7 @@ class Plot:
         self._tensor()
 
     def keep(self) -> None:
-        self._kept.append(self._tensor())
+        _KEPT.append(self._tensor())
 
     def strand(self) -> None:
         """Leave the bytes in a named resource, where no Python object refers to them."""
