@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from leakcheck.render.amounts import format_number, format_quantity, shorten
 from leakcheck.report import Series
 
-_MAX_ROWS = 10
+_MAX_ROWS = 13
 
 
 def render_series(all_series: Sequence[Series]) -> str:

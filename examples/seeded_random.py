@@ -1,0 +1,22 @@
+"""After tf.random.set_seed, each eager random op gets a seed of its own, and TensorFlow caches a kernel for it.
+
+No tensor stays alive and no allocator counts the bytes. Only process memory shows it.
+
+leakcheck report examples/seeded_random.py:leaky
+leakcheck report examples/seeded_random.py:fixed
+"""
+
+import tensorflow as tf
+
+tf.random.set_seed(7)
+GENERATOR = tf.random.Generator.from_seed(7)
+
+
+def leaky():
+    for _ in range(400):
+        tf.random.uniform([64])
+
+
+def fixed():
+    for _ in range(400):
+        GENERATOR.uniform([64])

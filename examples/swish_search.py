@@ -1,0 +1,33 @@
+"""A search builds and fits one model after another. With swish, TensorFlow keeps the graphs of every one.
+
+Keras's swish is a tf.custom_gradient. Tracing it adds an entry to the gradient registry, which is never emptied,
+not even by clear_session(). Written as plain ops it gives the same values and leaves nothing.
+
+leakcheck report examples/swish_search.py
+leakcheck report examples/swish_search.py --fixed
+"""
+
+import argparse
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+
+def plain_swish(x):
+    return x * tf.sigmoid(x)
+
+
+def trial(width, activation):
+    model = keras.Sequential([keras.Input((16,)), keras.layers.Dense(width, activation)])
+    model.compile("sgd", "mse")
+    return model.fit(np.ones((32, 16)), np.ones((32, width)), verbose=0).history["loss"][-1]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--fixed", action="store_true")
+    parser.add_argument("--trials", type=int, default=12)
+    options = parser.parse_args()
+    for width in range(64, 64 + options.trials):
+        print(f"width {width}: loss {trial(width, plain_swish if options.fixed else 'swish'):.3f}")

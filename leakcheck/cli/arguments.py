@@ -1,0 +1,175 @@
+"""The arguments of `leakcheck report`: which kind of target they name, and which options are ours."""
+
+import argparse
+import difflib
+import glob
+import os
+import re
+from collections.abc import Sequence
+from typing import NoReturn
+
+from leakcheck.cli.outcome import UsageError
+
+DEFAULT_REPEAT = 12
+DEFAULT_WARMUP = 2
+
+_DESCRIPTION = """\
+Run TARGET, and report who keeps TensorFlow's memory.
+
+targets:
+  tests/  test_a.py  test_a.py::test_b   tests, run by pytest (default: the current folder)
+  train.py [ARGS]  -m MODULE [ARGS]      a program, sampled as it runs
+  package.module:function                a function, called again and again
+  a.json b.json                          saved reports, merged
+
+ARGS after a program are the program's. After tests, those not listed here are pytest's."""
+_EPILOG = "exit codes: 0 clean, 1 failing findings, 2 bad usage or input, 3 the target itself failed"
+
+_FUNCTION = re.compile(r"(?:[\w.]+|.+\.py):[\w.]+(?:\(\))?")
+_TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py|tests\.py")
+_RUN = ("tests", "script", "module", "function")
+_APPLIES_TO = {"repeat": ("function",), "warmup": ("function",), "creation_sites": _RUN, "devices": _RUN}
+
+
+class Arguments(argparse.Namespace):
+    kind: str
+    """One of "tests", "script", "module", "function" and "reports"."""
+    target: str
+    rest: list[str]
+    """The program's or pytest's arguments, or the names of all saved reports."""
+    misplaced: list[str]
+    """Options of ours that stand after a program, and so go to it."""
+    module: list[str] | None
+    json: str | None
+    html: str | None
+    graph: str | None
+    color: str
+    fail_on: list[str] | None
+    ignore: list[str] | None
+    baseline: str | None
+    devices: str | None
+    creation_sites: bool | None
+    repeat: int | None
+    warmup: int | None
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see `leakcheck report --help`)")
+
+
+def _count(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,9}", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of calls")
+    return int(text)
+
+
+def _words(text: str) -> list[str]:
+    return text.replace(",", " ").split()
+
+
+def _parser() -> tuple[_Parser, list[str]]:
+    """Return a parser of our options alone, and their names."""
+    parser = _Parser(
+        prog="leakcheck report",
+        usage="%(prog)s [options] [TARGET] [ARGS]",
+        description=_DESCRIPTION,
+        epilog=_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    output = parser.add_argument_group("output").add_argument
+    verdict = parser.add_argument_group("verdict").add_argument
+    run = parser.add_argument_group("running").add_argument
+    actions = [
+        output("--json", metavar="FILE", help="save the report as JSON"),
+        output("--html", metavar="FILE", help="save it as one page that works offline"),
+        output("--graph", metavar="FILE", help="draw the chains to a .svg, .png or .dot file"),
+        output("--color", choices=("auto", "always", "never"), default="auto", help="default: auto"),
+        verdict("--fail-on", metavar="KINDS", type=_words, action="extend", help="default: leak,growth"),
+        verdict(
+            "--ignore", metavar="PATTERN", action="append", help="accept a chain's glob or a fingerprint"
+        ),
+        verdict("--baseline", metavar="FILE", help="accept the findings in the pytest plugin's baseline"),
+        run("--devices", metavar="NAMES", help="whose bytes to follow: GPU, CPU, all, GPU:0"),
+        run("--creation-sites", action="store_true", default=None, help="show where each tensor was made"),
+        run("--repeat", metavar="N", type=_count, help=f"calls of a function (default: {DEFAULT_REPEAT})"),
+        run("--warmup", metavar="N", type=_count, help=f"calls before those (default: {DEFAULT_WARMUP})"),
+        run("--as", dest="kind", choices=("tests", "script", "reports"), help="default: by TARGET's name"),
+    ]
+    return parser, [action.option_strings[0] for action in actions]
+
+
+def parse_arguments(argv: Sequence[str]) -> Arguments:
+    parser, names = _parser()
+    ours, target, rest, is_module = _split(argv, names)
+    arguments = parser.parse_args(ours, Arguments())
+    kind = "module" if is_module else arguments.kind or _kind_of(target)
+    arguments.misplaced = []
+    if kind in ("script", "module"):
+        arguments.misplaced = [word for word in rest if word.partition("=")[0] in names]
+    else:
+        end = rest.index("--") if "--" in rest else len(rest)
+        rest = parser.parse_known_args(rest[:end], arguments)[1] + rest[end + 1 :]
+    if kind in ("function", "reports"):
+        for word in rest:
+            if word.startswith("-"):
+                raise _unknown(word, names)
+        if kind == "reports":
+            rest = [path for name in (target, *rest) for path in _expand(name)]
+        elif rest:
+            raise UsageError(f"a function takes no arguments, but {rest[0]!r} follows {target}")
+    for option, kinds in _APPLIES_TO.items():
+        if getattr(arguments, option) is not None and kind not in kinds:
+            where = "a module:function target" if kinds == ("function",) else "a target that runs"
+            raise UsageError(f"--{option.replace('_', '-')} needs {where}")
+    arguments.kind, arguments.target, arguments.rest = kind, target, rest
+    return arguments
+
+
+def _split(argv: Sequence[str], names: Sequence[str]) -> tuple[list[str], str, list[str], bool]:
+    """Return the words before the target, the target, the words after it, and whether -m named it."""
+    index = 0
+    while index < len(argv):
+        word, before, after = argv[index], list(argv[:index]), list(argv[index + 1 :])
+        if word == "-m" and not after:
+            raise UsageError("-m needs the name of a module")
+        if word == "-m" or (word == "--" and after):
+            return before, after[0], after[1:], word == "-m"
+        if not word.startswith("-"):
+            return before, word, after, False
+        if word.partition("=")[0] not in (*names, "-h", "--help", "--"):
+            raise _unknown(word, names, "Options for pytest or a program go after the target.")
+        index += 2 if word in names and word != "--creation-sites" else 1
+    return [word for word in argv if word != "--"], os.curdir, [], False
+
+
+def _unknown(word: str, names: Sequence[str], advice: str = "See `leakcheck report --help`.") -> UsageError:
+    close = difflib.get_close_matches(word.partition("=")[0], names, n=1, cutoff=0.75)
+    return UsageError(f"unknown option {word}. " + (f"Did you mean {close[0]}?" if close else advice))
+
+
+def _kind_of(target: str) -> str:
+    path = target.partition("::")[0]
+    if target.lower().endswith(".json"):
+        return "reports"
+    if not os.path.exists(path):
+        if _FUNCTION.fullmatch(target):
+            return "function"
+        is_dotted = all(part.isidentifier() for part in path.split(".")) and not path.endswith(".py")
+        advice = f". For a module use `-m {path}`, and for a function `{path}:NAME`" if is_dotted else ""
+        raise UsageError(f"there is no file or folder {path!r}{advice}")
+    name = os.path.basename(path)
+    if "::" in target or os.path.isdir(path) or _TEST_FILE.fullmatch(name):
+        return "tests"
+    suffix = os.path.splitext(name)[1]
+    if suffix in (".py", ".pyw", ""):
+        return "script"
+    if suffix == ".ipynb":
+        raise UsageError(f"{target} is a notebook: use leakcheck.Monitor in it, or export it as a script")
+    raise UsageError(f"{target} is neither .py nor .json: say what it is with --as script, tests or reports")
+
+
+def _expand(name: str) -> list[str]:
+    """Windows shells leave wildcards to the program."""
+    return [name] if os.path.exists(name) else sorted(glob.glob(name)) or [name]

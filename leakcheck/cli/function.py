@@ -1,0 +1,93 @@
+"""`module:function` as the target: call it again and again, and sample after every call."""
+
+import asyncio
+import importlib
+import inspect
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from leakcheck.cli import program
+from leakcheck.cli.arguments import DEFAULT_REPEAT, DEFAULT_WARMUP, Arguments
+from leakcheck.cli.outcome import Outcome, UsageError
+from leakcheck.cli.terminal import Terminal
+from leakcheck.engine.history import Moment
+from leakcheck.engine.options import Options, suggestion
+from leakcheck.engine.sampler import EVERY_CALL, Sampler
+from leakcheck.engine.trend import MIN_RISES
+from leakcheck.render.amounts import format_count
+
+_MAX_SAMPLES = 50
+
+
+def run_function(arguments: Arguments, options: Options, terminal: Terminal) -> Outcome:
+    repeat = DEFAULT_REPEAT if arguments.repeat is None else arguments.repeat
+    warmup = DEFAULT_WARMUP if arguments.warmup is None else arguments.warmup
+    if repeat < MIN_RISES:
+        raise UsageError(f"--repeat must be at least {MIN_RISES}, to tell growth from what is built once")
+    stride = -(-repeat // _MAX_SAMPLES)
+    sampler = Sampler("call", EVERY_CALL, options)
+    calls, ending, stage = 0, "", "Loading it"
+    try:
+        terminal.progress(f"loading {arguments.target}")
+        function = _load(arguments.target)
+        for number in range(1, warmup + 1):
+            terminal.progress(stage := f"Warm-up call {number}")
+            _call(function)
+        for calls in range(repeat):
+            if calls % stride == 0:
+                sampler.sample(Moment(calls, calls))
+            terminal.progress(f"call {calls + 1} of {repeat}")
+            stage = f"Call {calls + 1}"
+            _call(function)
+        calls = repeat
+        note = f"Called {format_count(repeat, 'time')}, after {format_count(warmup, 'warm-up call')}."
+    except UsageError:
+        raise
+    except BaseException as error:
+        terminal.progress("")
+        ending = program.announce_ending(error) or "called sys.exit()"
+        note = f"{stage} {ending}."
+    terminal.progress("looking for the holders")
+    report = sampler.report(arguments.target, Moment(calls, calls), lists_all=False, advice=note)
+    return Outcome(replace(report, notes=(note, *report.notes)), target_failed=bool(ending))
+
+
+def _call(function: Callable[[], Any]) -> None:
+    result = function()
+    if inspect.iscoroutine(result):
+        asyncio.run(result)
+
+
+def _load(target: str) -> Callable[[], Any]:
+    place, _, dotted = target.removesuffix("()").rpartition(":")
+    folder, name = os.getcwd(), place
+    if place.endswith(".py"):
+        if not os.path.isfile(place):
+            raise UsageError(f"there is no file {place!r}")
+        folder, name = os.path.split(os.path.abspath(place).removesuffix(".py"))
+    program.search_first(folder)
+    origin = program.find_module(name).origin
+    if place.endswith(".py") and not (origin and os.path.exists(origin) and os.path.samefile(origin, place)):
+        raise UsageError(f"another module is already named {name!r}: rename {place}")
+    found: Any = importlib.import_module(name)
+    for part in dotted.split("."):
+        if not hasattr(found, part):
+            known = [key for key in dir(found) if key[0] != "_" and callable(getattr(found, key, None))]
+            advice = f" {suggestion(part, known)}" if 0 < len(known) <= 30 else ""
+            raise UsageError(f"{place} has no {dotted!r}.{advice}")
+        found = getattr(found, part)
+    if not callable(found):
+        raise UsageError(f"{target} is a {type(found).__name__}, not a function")
+    if inspect.isgeneratorfunction(found) or inspect.isasyncgenfunction(found):
+        raise UsageError(
+            f"{target} is a generator function, so calling it runs nothing: loop over it in a function"
+        )
+    try:
+        inspect.signature(found, follow_wrapped=False).bind()
+    except TypeError as error:
+        raise UsageError(f"{target} cannot be called without arguments: {error}") from None
+    except ValueError:  # a native function with no signature
+        pass
+    return found  # type: ignore[no-any-return]

@@ -1,0 +1,28 @@
+"""How a command ends."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+from leakcheck.report import ReportData
+
+
+class Exit(IntEnum):
+    CLEAN = 0
+    FINDINGS = 1
+    USAGE = 2
+    TARGET_FAILED = 3
+
+
+class UsageError(Exception):
+    """The user's mistake. It is shown as one line, with no traceback."""
+
+
+class Outcome(NamedTuple):
+    report: ReportData
+    target_failed: bool = False
+
+    @property
+    def exit_code(self) -> Exit:
+        if self.target_failed:
+            return Exit.TARGET_FAILED
+        return Exit.FINDINGS if self.report.failed else Exit.CLEAN

@@ -1,0 +1,71 @@
+"""The files that --json, --html and --graph ask for."""
+
+import os
+import warnings
+from collections.abc import Callable, Sequence
+
+from leakcheck.cli.outcome import UsageError
+from leakcheck.cli.terminal import Terminal
+from leakcheck.render.graphviz import graph_format
+from leakcheck.render.report import Report
+
+_SAVERS: dict[str, Callable[[Report, str], object]] = {
+    "--json": Report.save_json,
+    "--html": Report.save_html,
+    "--graph": Report.save_graph,
+}
+
+
+class Outputs:
+    """Checks the names before the target runs, so that a slip does not cost a long run."""
+
+    def __init__(self, asked: dict[str, str | None], inputs: Sequence[str]) -> None:
+        """`asked` maps options to file names. `inputs` are saved reports, which only --json may replace."""
+        self._files: list[tuple[str, str, str]] = []
+        for option, name in asked.items():
+            if name is None:
+                continue
+            path = os.path.abspath(name)  # the target may change the current folder
+            taken = [other for _, _, other in self._files] + ([] if option == "--json" else list(inputs))
+            if os.path.realpath(path) in map(os.path.realpath, taken) and path != os.devnull:
+                raise UsageError(f"{option} {name}: the command already uses that file")
+            if problem := _problem(name, path):
+                raise UsageError(f"{option} {name}: {problem}")
+            if option == "--graph":
+                try:
+                    graph_format(name)
+                except ValueError as error:
+                    raise UsageError(f"--graph: {error}") from None
+            self._files.append((option, name, path))
+
+    def save(self, report: Report, terminal: Terminal) -> bool:
+        """Write every file that can be written, and return whether all were."""
+        complete = True
+        for option, name, path in self._files:
+            terminal.progress(f"writing {name}")
+            try:
+                with warnings.catch_warnings(record=True) as caught:
+                    warnings.simplefilter("ignore")
+                    warnings.simplefilter("always", UserWarning)
+                    _SAVERS[option](report, path)
+            except OSError as error:
+                terminal.say(f"error: {option} {name}: {error.strerror or error}")
+                complete = False
+            else:
+                terminal.say(str(caught[0].message) if caught else f"wrote {name}")
+        return complete
+
+
+def _problem(name: str, path: str) -> str:
+    if os.path.isdir(path) or name.endswith(("/", os.sep)):
+        return "that is a folder; give a file name"
+    if name.endswith(".py"):  # as in `report --html train.py`, which would overwrite the script
+        return "that is Python source; give the file to write, and then the target"
+    if os.path.exists(path) and not os.path.isfile(path):
+        return ""
+    folder = os.path.dirname(path)
+    while not os.path.exists(folder) and folder != os.path.dirname(folder):
+        folder = os.path.dirname(folder)
+    if not os.path.isdir(folder):
+        return f"{folder} is not a folder"
+    return "" if os.access(folder, os.W_OK | os.X_OK) else f"{folder} is not writable"

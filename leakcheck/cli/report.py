@@ -1,0 +1,79 @@
+"""`leakcheck report`: run a target, print the report and save it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from leakcheck.cli.arguments import Arguments, parse_arguments
+from leakcheck.cli.outcome import Exit, Outcome, UsageError
+from leakcheck.cli.outputs import Outputs
+from leakcheck.cli.terminal import Terminal
+from leakcheck.engine.options import Options, parse_fail_on
+from leakcheck.heap import imports
+from leakcheck.render.baseline import Baseline
+from leakcheck.render.report import Report
+from leakcheck.tf import private, sampled, sites
+from leakcheck.tf.memory import parse_devices, prepare
+
+
+def main(argv: Sequence[str]) -> Exit:
+    arguments = parse_arguments(argv)
+    options = _options(arguments)
+    asked = {"--json": arguments.json, "--html": arguments.html, "--graph": arguments.graph}
+    outputs = Outputs(asked, arguments.rest if arguments.kind == "reports" else [])
+    terminal = Terminal(arguments.color)
+    outcome = _run(arguments, options, terminal)
+    report = Report.of(outcome.report)
+    terminal.show(report.to_text(color=terminal.color))
+    return outcome.exit_code if outputs.save(report, terminal) else Exit.USAGE
+
+
+def _options(arguments: Arguments) -> Options:
+    options = Options(ignore=tuple(arguments.ignore or ()), creation_sites=bool(arguments.creation_sites))
+    try:
+        if arguments.fail_on is not None:
+            options = replace(options, fail_on=parse_fail_on(arguments.fail_on or "", "--fail-on"))
+        if arguments.devices is not None or arguments.kind == "function":
+            options = replace(options, devices=parse_devices(arguments.devices))
+        if arguments.baseline is not None and arguments.kind != "tests":
+            options = replace(options, ignore=(*options.ignore, *Baseline.load(arguments.baseline).entries))
+    except ValueError as error:
+        raise UsageError(str(error).replace("devices=", "--devices ")) from None
+    return options
+
+
+def _run(arguments: Arguments, options: Options, terminal: Terminal) -> Outcome:
+    if arguments.kind == "reports":
+        from leakcheck.cli.saved import load_reports
+
+        return load_reports(arguments, options, terminal)
+    try:
+        private.require_installed()
+    except ImportError as error:
+        raise UsageError(str(error)) from None
+    if arguments.kind == "tests":
+        from leakcheck.cli.suite import run_tests
+
+        return run_tests(arguments)
+
+    from leakcheck.cli.function import run_function
+    from leakcheck.cli.script import run_script
+
+    prepare(options.devices)
+    if options.creation_sites:
+        _record_sites_once_imported()
+    return (run_function if arguments.kind == "function" else run_script)(arguments, options, terminal)
+
+
+def _record_sites_once_imported() -> None:
+    """Importing TensorFlow here would come before the settings that the program puts in its environment."""
+
+    def listener(module: str) -> Callable[[], None]:
+        return start
+
+    def start() -> None:
+        if sampled.is_imported() and not sites.is_recording():
+            imports.stop_listening(listener)
+            sites.start()
+
+    imports.listen(listener)
+    start()

@@ -1,0 +1,64 @@
+"""Samples a program that knows nothing of it, from a thread of its own."""
+
+import _thread
+import time
+from collections.abc import Callable
+
+from leakcheck.engine.history import Moment
+from leakcheck.engine.sampler import Sampler
+from leakcheck.heap.own import Own
+from leakcheck.tf import sampled
+
+_TICK = 0.01
+
+
+def _program_time() -> float:
+    """Return a time that stands still while this thread works, and so holds the GIL."""
+    return time.perf_counter() - time.thread_time()
+
+
+class Background(Own):
+    """Its clock counts the ticks in which the program used TensorFlow.
+
+    By the wall clock, a leak would look like a plateau whenever the program ends by waiting: for Ctrl-C, or for
+    the ten seconds in which an allocator that is out of memory tries again.
+    """
+
+    def __init__(self, sampler: Sampler, on_sample: Callable[[Moment], None]) -> None:
+        self._sampler = sampler
+        self._on_sample = on_sample
+        self._started = time.perf_counter()
+        self._clock = 0.0
+        self._stopping = False
+        self._running = _thread.allocate_lock()
+        self._running.acquire()
+        # A `threading.Thread` would show in the program's `threading.enumerate()`, and it might wait for it.
+        _thread.start_new_thread(self._run, ())
+
+    def _now(self) -> Moment:
+        return Moment(self._clock, round(time.perf_counter() - self._started, 3))
+
+    def _run(self) -> None:
+        try:
+            while not (self._stopping or sampled.is_imported()):
+                time.sleep(_TICK)
+            activity = sampled.Activity()
+            previous = _program_time()
+            while not self._stopping:
+                now = _program_time()
+                elapsed, previous = now - previous, now
+                if activity.since_last_asked():
+                    self._clock += max(elapsed, _TICK)
+                    if self._sampler.is_due((moment := self._now()).clock):
+                        self._sampler.sample(moment)
+                        self._on_sample(moment)
+                time.sleep(_TICK)
+        finally:
+            self._running.release()
+
+    def stop(self) -> Moment:
+        """Wait for the thread to end, and return the moment for the last sample."""
+        self._stopping = True
+        with self._running:
+            self._clock += _TICK
+            return self._now()

@@ -1,0 +1,24 @@
+"""How much memory this process occupies, by the operating system's count."""
+
+import mmap
+import sys
+
+
+def process_memory() -> int | None:
+    """Return the resident bytes that no file backs, or None where they cannot be read.
+
+    Pages of shared libraries are left out on Linux: they come in as code first runs, and would look like growth.
+    """
+    if sys.platform == "linux":
+        try:
+            with open("/proc/self/statm", "rb") as stream:
+                _, resident, shared, *_ = map(int, stream.read().split())
+        except (OSError, ValueError):
+            return None
+        return (resident - shared) * mmap.PAGESIZE
+    else:
+        try:
+            import psutil  # type: ignore[import-untyped, import-not-found, unused-ignore]
+        except ImportError:
+            return None
+        return int(psutil.Process().memory_info().rss)

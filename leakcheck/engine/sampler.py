@@ -1,0 +1,161 @@
+"""Follows a long run by samples that thin out, so that their cost falls to nothing beside the run's."""
+
+import time
+from dataclasses import replace
+from typing import NamedTuple
+
+from leakcheck.engine.gauges import Gauges
+from leakcheck.engine.history import History, Moment
+from leakcheck.engine.long_run import LongRun
+from leakcheck.engine.options import Options
+from leakcheck.engine.snapshot import Holder, Holding, Snapshot
+from leakcheck.engine.trend import MIN_SAMPLES
+from leakcheck.heap import collector
+from leakcheck.heap.own import Objects, Own
+from leakcheck.heap.weakset import WeakObjects
+from leakcheck.render.amounts import format_count
+from leakcheck.report import ReportData, Unmeasured
+from leakcheck.tf import kinds, sampled
+
+_CLOSEST = 1.03  # samples are at least this factor apart, so a run of weeks keeps a few hundred
+_WHOLE_FACTOR, _WHOLE_SHARE = 2.5, 0.005
+
+
+class Pace(NamedTuple):
+    factor: float
+    """A sample is due when the run has got longer by this factor."""
+    share: float
+    """Also when it would take less than this share of the time since the last."""
+    share_while_rising: float
+    settles: bool = False
+    """Whether every sample first collects garbage and waits for devices, and leaves no object without a holder."""
+
+
+EVERY_CALL = Pace(1.0, 1.0, 1.0, settles=True)
+STEPS = Pace(1.5, 0.002, 0.004)
+SECONDS = Pace(1.3, 0.008, 0.02)
+
+
+class _Cost:
+    """When a kind of sample was last taken, and how long it took."""
+
+    def __init__(self) -> None:
+        self._clock = self._seconds = self._ended = 0.0
+
+    def note(self, clock: float, seconds: float) -> None:
+        self._clock, self._seconds, self._ended = clock, seconds, time.perf_counter()
+
+    def is_due(self, clock: float, factor: float, share: float) -> bool:
+        return clock >= self._clock * factor or (
+            clock >= self._clock * _CLOSEST and (time.perf_counter() - self._ended) * share >= self._seconds
+        )
+
+
+class Sampler(Own):
+    """It holds the program's objects weakly, and an error of its own never reaches the program."""
+
+    def __init__(self, axis: str, pace: Pace, options: Options) -> None:
+        self._axis, self._pace, self._options = axis, pace, options
+        self._history = History()
+        self._gauges = Gauges(options.devices)
+        self._near_cost, self._whole_cost = _Cost(), _Cost()
+        self._seen = WeakObjects()
+        self._searched = WeakObjects()
+        """What the last search of the whole heap looked for."""
+        self._searched_ops = 0
+        self._far: dict[Holder, Holding] = {}
+        self._far_rises = 0
+        self._is_rising = False
+        self._failure = ""
+
+    @property
+    def sample_count(self) -> int:
+        return len(self._history.objects.values)
+
+    @property
+    def object_count(self) -> int:
+        return self._history.objects.values[-1] if self.sample_count else 0
+
+    def is_due(self, clock: float) -> bool:
+        share = self._pace.share_while_rising if self._is_rising else self._pace.share
+        return self._near_cost.is_due(clock, self._pace.factor, share)
+
+    def sample(self, moment: Moment) -> None:
+        if sampled.is_imported():
+            try:
+                self._take(moment, Objects(), is_last=False)
+            except Exception as error:  # as when another thread changes a dict whose keys are being named
+                self._failure = _reason(error)
+                self._near_cost.note(moment.clock, 0.1)
+
+    def _take(self, moment: Moment, ended_frames: Objects, *, is_last: bool) -> Snapshot:
+        if self._pace.settles:
+            kinds.clear_caches()
+            collector.collect()
+        levels = self._gauges.read(settle=self._pace.settles)
+        started = time.thread_time()
+        snapshot = Snapshot(self._options, ended_frames)
+        ops = sum(map(sampled.op_count, snapshot.rest))
+        unknown = Objects(item for item in snapshot.rest if item not in self._searched)
+        is_unchanged = not unknown and ops == self._searched_ops
+        # What is unknown is either growth or garbage, and most garbage does not last from one sample to the next.
+        has_lasted = ops != self._searched_ops or any(item in self._seen for item in unknown)
+        is_wanted = not is_unchanged if self._pace.settles else has_lasted and self._can_afford_whole(moment)
+        is_whole, whole_seconds = is_last or not self.sample_count or is_wanted, 0.0
+        if is_whole:
+            whole_started = time.thread_time()
+            snapshot.search_whole_heap()
+            self._whole_cost.note(moment.clock, whole_seconds := time.thread_time() - whole_started)
+        holdings = snapshot.holdings(self._seen)
+        if is_whole:
+            far = {holder: holding for holder, holding in holdings.items() if not holding.is_near}
+            self._far_rises = self._far_rises + 1 if _size(far) > _size(self._far) else 0
+            self._far, self._searched, self._searched_ops = far, WeakObjects(snapshot.rest), ops
+        elif is_unchanged:
+            holdings = {**self._far, **holdings}
+        before = self.object_count
+        self._history.add(moment, holdings, levels, is_whole=is_whole or is_unchanged, is_last=is_last)
+        self._is_rising = self.object_count > before
+        self._seen = WeakObjects(snapshot.everything)
+        self._near_cost.note(moment.clock, time.thread_time() - started - whole_seconds)
+        return snapshot
+
+    def _can_afford_whole(self, moment: Moment) -> bool:
+        is_on_a_trail = 0 < self._far_rises <= MIN_SAMPLES
+        return is_on_a_trail or self._whole_cost.is_due(moment.clock, _WHOLE_FACTOR, _WHOLE_SHARE)
+
+    def report(
+        self,
+        subject: str,
+        moment: Moment,
+        *,
+        lists_all: bool,
+        advice: str,
+        ended_frames: Objects | None = None,
+    ) -> ReportData:
+        """Take a sample and judge the run so far. `advice` says how to get more samples if there are too few."""
+        report = ReportData(subject, fail_on=self._options.fail_on, checked=0)
+        if not sampled.is_imported():
+            return replace(report, unmeasured=(Unmeasured(subject, "It never imported TensorFlow."),))
+        try:
+            snapshot = self._take(moment, ended_frames or Objects(), is_last=True)
+            run = LongRun(self._history, self._axis, self._options)
+            settled = self._gauges.readers if self._pace.settles else None
+            report = run.report(subject, snapshot.others(run.growing), lists_all=lists_all, settled=settled)
+        except Exception as error:
+            return replace(report, unmeasured=(Unmeasured(subject, _reason(error)),))
+        gaps = list(self._gauges.gaps)
+        if self.sample_count < MIN_SAMPLES:
+            few = f"It gave {format_count(self.sample_count, 'sample')}, and telling growth takes {MIN_SAMPLES}."
+            gaps.insert(0, f"{few} {self._failure or advice}")
+        return replace(report, unmeasured=tuple(Unmeasured(subject, gap) for gap in gaps))
+
+
+def _size(holdings: dict[Holder, Holding]) -> int:
+    return sum(holding.finding.count + holding.ops for holding in holdings.values())
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, collector.UnmeasurableError):
+        return str(error)
+    return f"Sampling failed with {type(error).__name__}: {str(error)[:200]}"

@@ -1,0 +1,67 @@
+"""Telling steady growth from a plateau, a one-off jump and noise."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+MIN_RISES = 4
+"""Fewer rises than this are what building something once looks like."""
+MIN_SAMPLES = MIN_RISES + 1
+
+_SURE_RISES = 8  # so many are growth even if they began late in the run
+_GRACE = 0.15  # a loop is followed by some saving or evaluating; this share of its length is no plateau yet
+
+
+class Trend(NamedTuple):
+    name: str
+    """One of report.TRENDS."""
+    first: int = 0
+    last: int = 0
+    """The samples between which to measure the rate. The rise ended at `last`."""
+    rises: int = 0
+
+    def slope(self, positions: Sequence[float], values: Sequence[float]) -> float:
+        run = positions[self.last] - positions[self.first]
+        return (values[self.last] - values[self.first]) / run if run > 0 else 0.0
+
+
+def trend_of(positions: Sequence[float], values: Sequence[float], *, noise: float = 0) -> Trend:
+    """Judge `values`, sampled at rising `positions`. A gain of `noise` or less is none."""
+    # What was never given back. Temporaries that a sample happened to catch drop out.
+    floor = list(accumulate(reversed(values), min))[::-1]
+    if not floor or floor[-1] - floor[0] <= noise:
+        return Trend("flat")
+    given_back = max(values[index] - floor[index] for index in range(len(floor) // 4, len(floor)))
+    if given_back > (floor[-1] - floor[0]) / 2:
+        return Trend("flat")  # filled and emptied in turn, and it ended part full
+
+    rises = [index for index in range(1, len(floor)) if floor[index] > floor[index - 1]]
+    plateau = Trend("plateau", rises[0] - 1, rises[-1], len(rises))
+    if len(rises) < MIN_RISES:
+        return plateau
+    xs, ys = [positions[index] for index in rises], [floor[index] for index in rises]
+    span = xs[-1] - xs[0]
+    if span <= 0 or (len(rises) < _SURE_RISES and span < (positions[-1] - positions[0]) / 3):
+        return plateau
+
+    one_third, two_thirds = (_between(xs, ys, xs[0] + span * share) for share in (1 / 3, 2 / 3))
+    middle, late = two_thirds - one_third, ys[-1] - two_thirds
+    if late < middle / 2.5 or middle + late <= max(noise, 2 * given_back):
+        return plateau  # levelling off, as a cache does when misses grow rare
+    before, last = ((ys[index] - ys[index - 1]) / (xs[index] - xs[index - 1]) for index in (-2, -1))
+    if xs[-1] - xs[-2] > span / 2 and last < before / 2.5:
+        return plateau  # it stopped somewhere in a long stretch without samples
+
+    smallest_rise = min(floor[index] - floor[index - 1] for index in rises)
+    period = smallest_rise / ((middle + late) / (span * 2 / 3))
+    longest_rest = max(positions[after - 1] - positions[rise] for rise, after in pairwise(rises))
+    if positions[-1] - xs[-1] > max(_GRACE * span, 1.9 * period, 1.9 * longest_rest):
+        return plateau
+    first = min(bisect_left(xs, xs[0] + span / 3), len(rises) - 3)
+    return Trend("growing", rises[first], rises[-1], len(rises))
+
+
+def _between(xs: Sequence[float], ys: Sequence[float], x: float) -> float:
+    right = max(bisect_left(xs, x), 1)
+    return ys[right - 1] + (ys[right] - ys[right - 1]) * (x - xs[right - 1]) / (xs[right] - xs[right - 1])

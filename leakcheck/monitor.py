@@ -1,0 +1,105 @@
+"""`Monitor`: what grows over the steps of a long loop."""
+
+import sys
+import weakref
+from collections.abc import Iterable
+from types import TracebackType
+from typing import Any
+
+from leakcheck.engine.errors import announce
+from leakcheck.engine.history import Moment
+from leakcheck.engine.options import Options, with_options
+from leakcheck.engine.sampler import STEPS, Sampler
+from leakcheck.render.report import Report
+from leakcheck.report import DEFAULT_FAIL_ON
+from leakcheck.tf import private, sites
+from leakcheck.tf.keras_callback import make_callback
+from leakcheck.tf.memory import prepare
+
+
+class Monitor:
+    """Call `step()` once in each turn of a loop, and then `report()` or `check()`.
+
+    As a context manager it checks when the block ends. `warmup` steps pass before the first sample. `devices`
+    names those whose bytes are followed; by default they are the GPUs, if there are any.
+    """
+
+    def __init__(
+        self,
+        name: str = "the loop",
+        *,
+        warmup: int = 5,
+        devices: object = None,
+        fail_on: str | Iterable[str] = DEFAULT_FAIL_ON,
+        ignore: str | Iterable[str] = (),
+        creation_sites: bool = False,
+    ) -> None:
+        if not isinstance(name, str):
+            raise TypeError(f"Monitor's first argument is a name for its report, not {type(name).__name__}")
+        given = {"warmup": warmup, "devices": devices, "fail_on": fail_on, "ignore": ignore}
+        given["creation_sites"] = creation_sites
+        options = with_options(Options(), given, "Monitor", given)
+        private.require_installed()
+        prepare(options.devices)
+        self.name = name
+        self.steps = 0
+        """The steps so far, with the warm-up."""
+        self._warmup = warmup
+        self._sampler = Sampler("step", STEPS, options)
+        self._reported: tuple[int, Report] | None = None
+        self._printed: set[str] = set()
+        self._stop_sites = None
+        if creation_sites:
+            sites.start()
+            self._stop_sites = weakref.finalize(self, sites.stop)
+
+    def step(self) -> None:
+        """Count a step. Ever more rarely, this also takes a sample."""
+        self.steps += 1
+        if self.steps >= self._warmup and self._sampler.is_due(self.steps - self._warmup):
+            self._sampler.sample(self._now())
+
+    def _now(self) -> Moment:
+        return Moment(max(self.steps - self._warmup, 0), self.steps)
+
+    def report(self) -> Report:
+        """Return what has grown since the warm-up. The loop may go on afterwards."""
+        if self._reported is None or self._reported[0] != self.steps:
+            advice = f"Call step() at least {self._warmup + 6} times, or shorten the warm-up."
+            data = self._sampler.report(self.name, self._now(), lists_all=False, advice=advice)
+            self._reported = (self.steps, Report.of(data))
+        return self._reported[1]
+
+    def check(self) -> None:
+        """Raise `LeakError` if the report fails. Warn of library findings and of what was not measured."""
+        __tracebackhide__ = True
+        caller = sys._getframe(1)
+        announce(self.report(), (caller.f_code.co_filename, caller.f_lineno))
+
+    def keras_callback(self) -> Any:
+        """Return a callback for `fit` that steps after each batch, and at the end prints what keeps growing."""
+        return make_callback(self.step, self._print_news)
+
+    def _print_news(self) -> None:
+        # A program may call `fit` thousands of times, and a report searches the whole heap.
+        if self.steps >= STEPS.factor * (self._reported[0] if self._reported else 0):
+            report = self.report()
+            growing = {finding.fingerprint for finding in report.findings if finding.kind != "live"}
+            if growing - self._printed:
+                self._printed |= growing
+                print(report, file=sys.stderr)
+
+    def __enter__(self) -> "Monitor":
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        __tracebackhide__ = True
+        caller = sys._getframe(1)
+        try:
+            if kind is None:
+                announce(self.report(), (caller.f_code.co_filename, caller.f_lineno))
+        finally:
+            if self._stop_sites:
+                self._stop_sites()

@@ -1,0 +1,38 @@
+"""What a sampler asks of TensorFlow. Any thread may ask, and no op runs."""
+
+import sys
+from typing import Any
+
+from leakcheck.heap import plain
+from leakcheck.tf import private
+from leakcheck.tf.private import need
+
+
+def is_imported() -> bool:
+    """Whether `import tensorflow` has finished. Another thread may be in the middle of it."""
+    spec = plain.attribute(sys.modules.get("tensorflow"), "__spec__")
+    return private.is_loaded() and plain.attribute(spec, "_initializing") is not True
+
+
+def sampled_types() -> tuple[type, ...]:
+    """Symbolic tensors are left out: there are thousands, and `op_count` stands for them."""
+    return need("EagerTensor"), need("Variable"), need("Graph")
+
+
+def op_count(item: Any) -> int:
+    """Return the ops in a graph that can grow for ever. A function's graph cannot: it grows while it is traced."""
+    # A graph whose __init__ has not got this far has no native half, and reading it would crash.
+    if not plain.is_a(item, need("Graph")) or plain.attribute(item, private.GRAPH_KEY) is plain.MISSING:
+        return 0
+    return 0 if item.building_function else int(item.version)
+
+
+class Activity:
+    """Tells a program that uses TensorFlow from one that waits, by the serial numbers that tensors get."""
+
+    def __init__(self) -> None:
+        self._last = 0
+
+    def since_last_asked(self) -> bool:
+        previous, self._last = self._last, need("uid")()
+        return bool(self._last != previous + 1)
