@@ -112,9 +112,9 @@ def false_alarms():
         levels.clear()
         alarms = failures(reassign, 200)
         print(
-            f"{reader} reader: {alarms} false alarms in 200 checks of a reassignment ({len(levels)} runs, public "
-            f"figure moving by {max(levels) - min(levels):,} B); {failures(grow_by_four_bytes, 10)} of 10 "
-            "4-byte leaks caught"
+            f"{reader} reader: {alarms} false alarms in 200 checks of a reassignment "
+            f"({len(levels)} runs, the public figure moving by {max(levels) - min(levels):,} B); "
+            f"{failures(grow_by_four_bytes, 10)} of 10 4-byte leaks caught"
         )
 
 

@@ -1,4 +1,4 @@
-"""`python -m leakcheck doctor`: what can be measured here, shown by planting leaks, and the fix for each gap."""
+"""`python -m leakcheck doctor`: what can be measured here, proved by planted leaks, and how to fix gaps."""
 
 import argparse
 import importlib

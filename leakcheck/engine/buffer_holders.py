@@ -60,7 +60,7 @@ def view_holders(
 
 
 def variable_holders(tracer: Tracer, grown: list[Size]) -> Iterator[Held]:
-    """Name the variables in `grown`, whose sizes are their gains. Even one that the test owns must not grow."""
+    """Name the variables in `grown`, whose sizes are their gains. None is exempt from growing."""
     variables = Objects(variable for size in grown if (variable := size.variable()) is not None)
     gains = {id(size.variable()): size for size in grown}
     attribution = tracer.attribute(variables)

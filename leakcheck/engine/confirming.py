@@ -1,8 +1,8 @@
 """Tells steady growth from chunk rounding, given the public figure's change in each of several runs.
 
-An allocator may serve a request from a chunk of up to twice its size. So a test that replaces a buffer moves the
-figure either way, often by far more than a leak would. But rounding is bounded and soon repeats itself, and a leak
-never brings a level back.
+An allocator may serve a request from a chunk of up to twice its size. So a test that replaces a buffer moves
+the figure either way, often by far more than a leak would. But rounding is bounded and soon repeats itself,
+and a leak never brings a level back.
 """
 
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ class Verdict(Enum):
 def confirm(changes: Sequence[int], held: Sequence[int] = (), tolerance: int = 0) -> tuple[Verdict, int]:
     """Return the verdict so far, and the growth per run.
 
-    `held` is the size of all Python tensors after each of the latest runs. It shows one that grows within a chunk.
+    `held` is the size of all Python tensors after each of the latest runs: one can grow within its chunk.
     """
     levels = [0, *accumulate(changes)]
     gains = [later - earlier for earlier, later in pairwise(held)]
@@ -53,7 +53,7 @@ def confirm(changes: Sequence[int], held: Sequence[int] = (), tolerance: int = 0
 
 
 def _exact_rate(levels: list[int]) -> int | None:
-    """Return the growth per run, if the latest levels repeat a pattern that climbs by the very same amount."""
+    """Return the growth per run, if the latest levels repeat a pattern that climbs evenly."""
     for period in range(1, _LONGEST_PERIOD + 1):
         wanted = max(_REPEATS, 2 * period)
         climbs = [later - earlier for earlier, later in zip(levels, levels[period:], strict=False)][-wanted:]

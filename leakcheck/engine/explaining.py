@@ -16,15 +16,15 @@ from leakcheck.tf.memory.names import allocator_name
 from leakcheck.tf.memory.reading import Change
 
 _CAUSES = (
-    "No Python object holds these bytes. Likely causes: a dropped hash table or TextVectorization layer (build it "
-    "once, or give the table experimental_is_anonymous=True), a queue that is filled and not drained, a resource "
-    "with a shared_name, an open Session, or a buffer that another library borrowed through DLPack."
+    "No Python object holds these bytes. Likely causes: a dropped hash table or TextVectorization layer "
+    "(build it once, or give the table experimental_is_anonymous=True), a queue that is filled and not "
+    "drained, a resource with a shared_name, an open Session, or a buffer lent to another library."
 )
 _REPLACED = "A buffer was replaced by a larger one, as when a variable, table or TensorArray grows in place. "
 
 
 class Explanation(Own):
-    """Survivors claim their bytes when it is made. That searches the heap only if one of them may be a leak."""
+    """Survivors claim their bytes when it is made. That searches the heap only if one may be a leak."""
 
     def __init__(self, survey: Survey, options: Options, changes: dict[str, Change]) -> None:
         self.ledgers = {device: Ledger(device, change) for device, change in changes.items()}
@@ -115,7 +115,8 @@ class Explanation(Own):
             if self._rest(device) > 0 and self.charged(device) > self._options.tolerance:
                 self._place_rest(device, rounding.get(device, 0))
         failing = {device for device in self.ledgers if self._failing(device) > self._options.tolerance}
-        findings, excused = [], []
+        findings: list[Finding] = []
+        excused: list[Finding] = []
         for index, (finding, ignored) in enumerate(self._held):
             devices = {device for device in self.ledgers if _bytes_on(device, finding)}
             if index < self._survivors:
@@ -146,8 +147,9 @@ class Explanation(Own):
         if rest <= rounding:
             if not self._charged[device]:
                 self._doubts.append(
-                    f"The public figure grew by {amount}, which in a single run could be chunk rounding. Use the "
-                    "decorator, which can run the test again, or the exact reader: see `python -m leakcheck doctor`."
+                    f"The public figure grew by {amount}, which in a single run could be chunk rounding. "
+                    "Use the decorator, which can run the test again, or the exact reader: see "
+                    "`python -m leakcheck doctor`."
                 )
             return
         if self._judged_has_more and (
@@ -156,8 +158,9 @@ class Explanation(Own):
             return
         if self._exempt_has_more or self._judged_has_more or device in self._may_be_slices:
             self._doubts.append(
-                f"{amount} may belong to a dataset, graph, table or slice that the test returns, binds or builds on "
-                f"first use. {ledger.describe()} Let go of such objects before the check ends, or warm up."
+                f"{amount} may belong to a dataset, graph, table or slice that the test returns, binds or "
+                f"builds on first use. {ledger.describe()} Let go of such objects before the check ends, "
+                "or warm up."
             )
         else:
             holder = f"<allocator of {device}>"
@@ -186,12 +189,12 @@ class Explanation(Own):
         if not candidates:
             return False
         is_accepted, index = min(candidates, key=lambda c: (not _has_more(self._held[c[1]].finding), c))
-        finding, ignored = self._held[index]
+        (finding, ignored), ledger = self._held[index], self.ledgers[device]
         if not is_accepted:
             self._charged[device] += rest
         if not (self._options.tensors and (is_accepted or "leak" in self._options.fail_on)):
             devices = Counter(dict(finding.devices)) + Counter({device: rest})
-            note = f"It probably holds {format_size(rest)} on {device} natively. {self.ledgers[device].describe()}"
+            note = f"It probably holds {format_size(rest)} on {device} natively. {ledger.describe()}"
             finding = replace(finding, nbytes=devices.total(), devices=tuple(sorted(devices.items())))
             self._held[index] = buffer_holders.Held(replace(finding, notes=(*finding.notes, note)), ignored)
         return True

@@ -18,7 +18,7 @@ def in_chunks(nbytes: int) -> int:
 
 
 class Ledger:
-    """With an exact change a claim takes whole allocations, each once. Otherwise it takes its nominal size."""
+    """A claim takes whole allocations, each once. Where they are unknown, it takes its nominal size."""
 
     def __init__(self, device: str, change: Change) -> None:
         self.device = device

@@ -39,7 +39,7 @@ def _report(subject: str, watch: PeakWatch, limit: int | None, tolerance: int = 
 
 def _finding(device: str, peak: int, limit: int) -> Finding:
     holder = f"<peak on {device}>"
-    note = f"It rose {peak:,} bytes above the starting level, {format_size(peak - limit)} over the limit of {limit:,}."
+    note = f"The peak was {peak:,} bytes above the starting level, and the limit is {limit:,}."
     return Finding(
         "peak",
         holder,
@@ -129,7 +129,7 @@ class MemoryUsage:
 
     @property
     def growth(self) -> int:
-        """The bytes in use at the end less those at the start, over all devices. Nothing is collected first."""
+        """The bytes in use at the end less those at the start, over all devices, garbage included."""
         return sum(usage.growth for usage in self._measured())
 
     def _measured(self) -> tuple[DeviceUsage, ...]:

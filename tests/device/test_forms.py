@@ -139,9 +139,10 @@ def test_the_plugin_charges_a_test_with_its_own_bytes_only(python, write):
         """,
     )
     flags = ["--leakcheck", "--leakcheck-devices=CPU", "-W", "error::leakcheck.NotMeasuredWarning"]
-    result = python("-m", "pytest", "-q", "-p", "no:randomly", *flags, path)
+    result = python("-m", "pytest", "-q", "-p", "no:randomly", *flags, path.name, cwd=path.parent)
     assert "1 failed, 3 passed" in result.stdout, result.stdout
-    assert "test_leaks_less_than_a_teardown_frees grew device memory by 1.0 KiB on CPU:0" in result.stdout
+    assert "FAILED test_it.py::TestLast" in result.stdout
+    assert "New allocations: 1 of 1.0 KiB." in result.stdout
 
 
 @own_runtime

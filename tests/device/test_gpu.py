@@ -88,7 +88,7 @@ def test_late_frees_are_no_growth():
     assert_no_gpu_growth(warmup=0)(free_from_a_thread)()
     tf.config.experimental.set_synchronous_execution(False)
     queue_copies()  # still under way when the check opens, and freed bytes must hide no leak
-    with pytest.raises(LeakError, match="by 4.0 KiB on GPU:0"), assert_no_gpu_growth():
+    with pytest.raises(LeakError, match=r"by 4\.0 KiB on GPU:0"), assert_no_gpu_growth():
         strand(device="GPU:0")
         queue_copies()
     with assert_no_gpu_growth():
@@ -124,7 +124,7 @@ def test_after_a_context_reset_older_bytes_are_not_growth():
         tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
         on("GPU:0")
     context._reset_context()
-    with pytest.raises(LeakError, match="4.0 KiB on GPU:1"), assert_no_gpu_growth():
+    with pytest.raises(LeakError, match=r"4\.0 KiB on GPU:1"), assert_no_gpu_growth():
         strand(device="GPU:1")
 
 
@@ -151,7 +151,7 @@ def test_a_counter_that_does_not_move_is_not_a_pass():
         KEPT.append(on("GPU:0"))
 
     for check in (assert_no_gpu_growth, leakcheck.assert_peak_memory(0, devices="GPU")):
-        with pytest.warns(NotMeasuredWarning, match="counter does not move.*default allocator"):
+        with pytest.warns(NotMeasuredWarning, match=r"counter does not move.*default allocator"):
             check(leak)()
     assert caught(assert_no_gpu_growth(fail_on=("growth", "unmeasured"))(leak)).unmeasured
 

@@ -53,7 +53,7 @@ def test_bytes_with_no_holder_are_given_with_sizes_and_causes():
 
     queue = tf.queue.FIFOQueue(100, [tf.float32])
     assert caught(check(lambda: queue.enqueue([noise()]))).findings[0].nbytes == 16384
-    check(lambda: (queue.enqueue([noise()]), queue.dequeue()) and None)()
+    check(lambda: (queue.enqueue([noise()]), queue.dequeue().shape))()
 
 
 @own_runtime
@@ -194,9 +194,18 @@ def test_old_garbage_hides_no_leak():
 @own_runtime
 def test_a_drop_in_the_first_run_hides_no_leak():
     STATE["cache"] = tf.random.normal([100_000])
-    assert caught(check(lambda: (STATE.clear(), strand()) and None)).findings[0].nbytes == 4096
+    assert caught(check(lambda: (STATE.clear(), strand()))).findings[0].nbytes == 4096
     STATE["cache"] = tf.random.normal([100_000])
     assert counted(check, STATE.clear) == 1
+
+    STATE["cache"] = tf.random.normal([100_000])
+    with pytest.warns(NotMeasuredWarning, match="Older bytes"), assert_no_device_growth():
+        STATE.clear()
+        strand()
+    STATE["last"], seen = noise(), tf.Variable(noise(), shape=[None, 64])
+    with assert_no_device_growth():
+        STATE["last"] = tf.random.normal([1000])
+        seen.assign(tf.random.normal([9, 64]))
 
 
 @own_runtime
@@ -245,7 +254,7 @@ def test_a_library_holder_accounts_for_its_bytes_only():
 
     with pytest.warns(LibraryLeakWarning, match="tape_cache"):
         check(untaken_gradient)()
-    report = caught(check(lambda: (untaken_gradient(), strand()) and None))
+    report = caught(check(lambda: (untaken_gradient(), strand())))
     assert [finding.nbytes for finding in report.failures] == [4096]
 
 

@@ -42,7 +42,7 @@ def test_rounding_fails_no_clean_test_and_hides_no_steady_growth():
     runs = [counted(assert_no_device_growth, reassign) for _ in range(200)]
     assert min(runs) > 1, "the public figure did not move, so this heap proves nothing"
     assert full_collections() == before
-    assert caught(assert_no_device_growth(lambda: (reassign(), strand(floats=1)) and None)).failures
+    assert caught(assert_no_device_growth(lambda: (reassign(), strand(floats=1)))).failures
 
 
 @public

@@ -10,7 +10,7 @@ from leakcheck.tf.memory.names import CPU, allocator_name
 from leakcheck.tf.private import need
 
 HANDLE_BYTES = 256
-"""A resource or variant scalar is a small C++ object, which lies in the CPU's allocator whatever its device."""
+"""A resource or variant scalar is a small C++ object in the CPU's allocator, whatever its device."""
 
 _STRING_BYTES = 24  # for each element; longer text lies outside the allocator
 

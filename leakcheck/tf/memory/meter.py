@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 from leakcheck.tf.kinds import clear_caches
 from leakcheck.tf.memory import cpu_statistics, exact, runtime
 from leakcheck.tf.memory.names import CPU
-from leakcheck.tf.memory.runtime import tf
 from leakcheck.tf.memory.reading import Change, Reading
+from leakcheck.tf.memory.runtime import tf
 
 if TYPE_CHECKING:
     from leakcheck.tf._device import Allocator

@@ -76,7 +76,8 @@ def wants_cpu(devices: Iterable[str]) -> bool:
 
 def match(devices: Iterable[str], present: Sequence[str]) -> tuple[list[str], list[str]]:
     """Return the allocators that `devices` asks for, and the names in it that match nothing present."""
-    found, missing = [], []
+    found: list[str] = []
+    missing = []
     for wanted in devices:
         matches = [name for name in present if wanted in (ALL, name, kind_of(name))]
         found += map(allocator_name, matches)

@@ -1,4 +1,4 @@
-"""Variables whose shape is not fixed. They can grow with no new object, and inside the chunk that they have."""
+"""Variables whose shape is not fixed. They can grow with no new object, and within their chunk."""
 
 import math
 import weakref
@@ -27,7 +27,7 @@ class Size(NamedTuple):
 def sizes(state: object = None) -> dict[int, Size]:
     """Return the present size of each such variable, by id.
 
-    Finding them takes a census. `state`, the allocators' levels, spares it if one was taken in that same state.
+    Finding them takes a census. `state`, the allocators' levels, spares it if it has been seen before.
     """
     if state is None or state not in _states:
         if len(_states) >= _MAX_STATES:

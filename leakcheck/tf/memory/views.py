@@ -9,7 +9,7 @@ from leakcheck.heap import plain
 from leakcheck.heap.collector import array_type
 from leakcheck.tf.memory.names import CPU
 
-_CAPSULE = type(datetime.datetime_CAPI)  # type: ignore[attr-defined]
+_CAPSULE = type(datetime.datetime_CAPI)
 _MAX_BASES = 64
 _DLPACK_CPU = 1
 # Prototypes of our own: setting argtypes on ctypes.pythonapi would change them for the whole program.
