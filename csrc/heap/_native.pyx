@@ -15,6 +15,7 @@ cdef extern from "Python.h":
     ctypedef struct PyGetSetDescrObject:
         PyGetSetDef* d_getset
     object PyObject_GenericGetDict(object, void*)
+    Py_ssize_t reference_count "Py_REFCNT"(PyObject*)
 
 
 cdef extern from "interpreter.h":
@@ -172,6 +173,10 @@ def instance_dict(instance):
         return PyObject_GenericGetDict(instance, NULL)
     except AttributeError:
         return None
+
+
+def unless_freed(size_t address):
+    return <object><PyObject*>address if reference_count(<PyObject*>address) > 0 else None
 
 
 def bracket(function, before, after):

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any, Protocol
 
 from leakcheck.engine.caller import Caller
+from leakcheck.engine.errors import reason_for, unmeasured
 from leakcheck.engine.lent import Lent
 from leakcheck.engine.options import Options
 from leakcheck.engine.survey import CLEAN, Survey, Verdict
@@ -147,11 +148,8 @@ class Check(Own):
             ):
                 return None
             return None if caller.has_failed() else self._judge(self._mark, caller, changes)
-        except (UnmeasurableError, MemoryError) as error:
-            reason = str(error) if isinstance(error, UnmeasurableError) else "leakcheck ran out of memory"
-            return ReportData(
-                self.subject, unmeasured=(Unmeasured(self.subject, reason),), fail_on=self.options.fail_on
-            )
+        except Exception as error:  # a fault of ours must not pass for the test's, nor for a verdict
+            return unmeasured(self.subject, self.options, reason_for(error))
         finally:
             self._end()
 
@@ -171,12 +169,12 @@ class Check(Own):
         # A probe repeats the findings that explain its bytes.
         findings = list(dict.fromkeys([*verdict.findings, *(f for part in measured for f in part.findings)]))
         excused = list(dict.fromkeys([*verdict.excused, *(f for part in measured for f in part.excused)]))
-        unmeasured = [entry.reason for part in measured for entry in part.unmeasured]
+        reasons = [entry.reason for part in measured for entry in part.unmeasured]
         for change in changes:
             (excused if options.ignores(change.fingerprint, change.holder) else findings).append(change)
         if self._overlapped and (doubtful := [f for f in findings if f.kind in ("leak", "growth", "peak")]):
             findings = [finding for finding in findings if finding not in doubtful]
-            unmeasured.append(
+            reasons.append(
                 "another check was open in another thread or task, so what "
                 f"{doubtful[0].holder} holds may be that one's; run them one after the other"
             )
@@ -184,7 +182,7 @@ class Check(Own):
             self.subject,
             tuple(findings),
             tuple(excused),
-            tuple(Unmeasured(self.subject, reason) for reason in unmeasured),
+            tuple(Unmeasured(self.subject, reason) for reason in reasons),
             tuple(usage for part in measured for usage in part.devices),
             fail_on=options.fail_on,
         )

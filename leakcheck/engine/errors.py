@@ -1,12 +1,15 @@
 """How a verdict reaches the user."""
 
+import traceback
 import warnings
 from dataclasses import replace
 from typing import Any
 
+from leakcheck.engine.options import Options
+from leakcheck.heap.collector import UnmeasurableError
 from leakcheck.render.report import Report
 from leakcheck.render.text import render_report
-from leakcheck.report import ReportData
+from leakcheck.report import ReportData, Unmeasured
 
 
 class LeakError(AssertionError):
@@ -32,6 +35,20 @@ class NotMeasuredWarning(UserWarning):
     """A check could not measure, so its passing means nothing."""
 
     __module__ = "leakcheck"
+
+
+def reason_for(error: Exception) -> str:
+    """Say why a check that raised `error` has no verdict."""
+    if isinstance(error, UnmeasurableError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "leakcheck ran out of memory"
+    last = traceback.extract_tb(error.__traceback__)[-1]
+    return f"leakcheck failed with {error!r} at {last.filename}:{last.lineno}; please report this"
+
+
+def unmeasured(subject: str, options: Options, reason: str) -> ReportData:
+    return ReportData(subject, unmeasured=(Unmeasured(subject, reason),), fail_on=options.fail_on)
 
 
 Place = tuple[str, int]

@@ -28,14 +28,16 @@ def why_alive(obj: object) -> Chain:
     query.frame_level = lambda frame: Level.EXEMPT if frame is caller else Level.HELD
     forest = search(targets, query, Scope.REACHABLE)
     if forest.levels[forest.targets[0]] != Level.HELD:
-        del forest
         forest = search(targets, query, Scope.WHOLE)
-    target = forest.targets[0]
-    if forest.parents[target] < 0 and forest.excess[target] <= (sys.version_info < (3, 11)):
+        # Python 3.10 keeps the argument on the caller's stack, where it looks like one native reference.
+        if len(forest.objects) == 1 and forest.excess[0] <= (sys.version_info < (3, 11)):
+            query.frame_level = lambda frame: Level.HELD
+            forest = search(targets, query, Scope.REACHABLE)
+    if forest.levels[forest.targets[0]] == Level.NEVER and len(forest.objects) == 1:
         return Chain(
             (Link("<nothing but this call>", weigh.describe(targets[0]) or plain.describe(targets[0])),)
         )
-    return Chains(forest, query.names, weigh.describe).chain(target)
+    return Chains(forest, query.names, weigh.describe).chain(forest.targets[0])
 
 
 def _attribute(objects: Objects, options: Options, scope: Scope = Scope.WHOLE) -> Attribution:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 from leakcheck.engine.caller import Caller
 from leakcheck.engine.check import state_findings
+from leakcheck.engine.errors import reason_for, unmeasured
 from leakcheck.engine.lent import Lent
 from leakcheck.engine.options import Options
 from leakcheck.engine.survey import Survey
@@ -13,7 +14,7 @@ from leakcheck.heap import collector, imports, plain
 from leakcheck.heap.marks import Mark, open_mark
 from leakcheck.heap.own import Objects, Own
 from leakcheck.heap.weakset import WeakObjects
-from leakcheck.report import ReportData, Unmeasured
+from leakcheck.report import ReportData
 from leakcheck.tf import kinds, state
 
 
@@ -82,10 +83,8 @@ class Lifetime(Own):
             verdict = Survey(
                 mark, Tracer(mark, caller, options, WeakObjects(), []), {}, warmed=False
             ).verdict()
-        except collector.UnmeasurableError as error:
-            return ReportData(
-                self.subject, unmeasured=(Unmeasured(self.subject, str(error)),), fail_on=options.fail_on
-            )
+        except Exception as error:
+            return unmeasured(self.subject, options, reason_for(error))
         changes = [
             change
             for change in state_findings(

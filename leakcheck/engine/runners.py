@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from leakcheck.heap import plain
+from leakcheck.heap.collector import instances
 from leakcheck.heap.stacks import local_variables, module_of, outward
 
 _MODULES = (
@@ -91,12 +92,24 @@ def patched_values(item: Any) -> Iterator[Any]:
             yield mapping.get(key)
 
 
+def _active_fixtures(item: Any) -> list[Any]:
+    """Each has left its `finish` method among the finalizers of a node. Failing that, look through the heap."""
+    definition_type = plain.loaded_types("_pytest.fixtures.FixtureDef")
+    try:
+        finalizers = [
+            finalizer for entry in item.session._setupstate.stack.values() for finalizer in entry[0]
+        ]
+    except (AttributeError, TypeError):
+        return instances(definition_type)
+    owners = (getattr(f.func, "__self__", None) for f in finalizers if type(f) is functools.partial)
+    return [owner for owner in owners if plain.is_a(owner, definition_type)]
+
+
 def wide_fixtures(item: Any) -> Iterator[tuple[str, Any]]:
     """Yield the name and what is held of each fixture that outlives the test: its value, and its suspended body."""
-    for definitions in list(item.session._fixturemanager._arg2fixturedefs.values()):
-        for definition in definitions:
-            if definition.cached_result is not None and definition.scope != "function":
-                yield definition.argname, definition.cached_result[0]
-                for finalizer in definition._finalizers:
-                    arguments = finalizer.args if type(finalizer) is functools.partial else ()
-                    yield from ((definition.argname, a) for a in arguments if type(a) is types.GeneratorType)
+    for definition in _active_fixtures(item):
+        if definition.cached_result is not None and definition.scope != "function":
+            yield definition.argname, definition.cached_result[0]
+            for finalizer in getattr(definition, "_finalizers", ()):
+                arguments = finalizer.args if type(finalizer) is functools.partial else ()
+                yield from ((definition.argname, a) for a in arguments if type(a) is types.GeneratorType)

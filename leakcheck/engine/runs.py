@@ -7,10 +7,10 @@ from typing import Any
 from leakcheck.engine import supervision
 from leakcheck.engine.caller import Caller
 from leakcheck.engine.check import Check, enclosing_checks
-from leakcheck.engine.errors import Place, announce
+from leakcheck.engine.errors import Place, announce, unmeasured
 from leakcheck.engine.options import Options
 from leakcheck.heap.own import Own
-from leakcheck.report import ReportData, Unmeasured
+from leakcheck.report import ReportData
 
 MAX_RUNS_TO_CONFIRM = 50
 
@@ -70,8 +70,7 @@ class Runs(Own):
         """End without a verdict, and say why."""
         __tracebackhide__ = True
         self.cancel()
-        unmeasured = (Unmeasured(self._subject, reason),)
-        self._announce(ReportData(self._subject, unmeasured=unmeasured, fail_on=self._options.fail_on))
+        self._announce(unmeasured(self._subject, self._options, reason))
 
     def finish(self, caller: Caller) -> bool:
         """End a run. Return False if another is needed; otherwise raise or warn as the verdict demands."""

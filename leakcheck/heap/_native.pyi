@@ -31,6 +31,12 @@ def frame_slots(frame: FrameType) -> list[Any]:
 def instance_dict(instance: object) -> dict[Any, Any] | None:
     """Return the real attribute dict, whatever the class makes of `__dict__`."""
 
+def unless_freed(address: int) -> object | None:
+    """Return the object at `address`, or None if it is being freed.
+
+    Only the callback of a weak reference to it may ask: at no other time is the memory known to be valid.
+    """
+
 def bracket(function: Callable[..., Any], before: Callable[..., _T], after: Callable[[_T], object]) -> Any:
     """Return `function` wrapped in `before` and `after`, with no frame. `before` gets its arguments."""
 

@@ -1,6 +1,5 @@
 """Marks: which objects were made since a point in time."""
 
-import contextlib
 import gc
 import weakref
 from abc import ABC, abstractmethod
@@ -70,31 +69,26 @@ class WatermarkMark(Mark):
 class CensusMark(Mark):
     """Costs as much as the heap: remembers every old instance, by a weak reference since addresses are reused."""
 
-    __slots__ = ("_cleared", "_frozen", "_old")
+    __slots__ = ("_frozen", "_old")
     watermark = None
 
     def __init__(self, types: tuple[type, ...]) -> None:
         self._old: dict[int, weakref.ref[Any] | None] = {}
-        self._cleared: list[Any] = []
         self._frozen = gc.get_freeze_count()
-        gc.callbacks.append(self._on_collection)
-        self._remember(instances(types))
+        for item in instances(types):
+            self._remember(item)
 
-    def _remember(self, objects: Objects) -> None:
-        for item in objects:
-            try:
-                self._old[id(item)] = weakref.KeyedRef(item, self._cleared.append, (id(item), type(item)))
-            except TypeError:
-                self._old[id(item)] = None
+    def _remember(self, item: object) -> None:
+        try:
+            self._old[id(item)] = weakref.KeyedRef(item, self._on_cleared, id(item))
+        except TypeError:
+            self._old[id(item)] = None
 
-    def _on_collection(self, phase: str, info: dict[str, int]) -> None:
-        # A collection clears the weak references to garbage before a finalizer resurrects it, and an old object
-        # would then look new. What still lives at such an address when the collection stops is the old object.
-        lost = {reference.key for reference in self._cleared} if phase == "stop" else None
-        self._cleared.clear()
-        if lost:
-            found = instances(tuple({kind for _, kind in lost}))
-            self._remember(Objects(item for item in found if (id(item), type(item)) in lost))
+    def _on_cleared(self, reference: "weakref.KeyedRef[int, Any]") -> None:
+        # A collection clears the weak references to garbage before a finalizer can resurrect it, and an old object
+        # would then look new. So refer to it afresh: if it does die, that reference is cleared as it is freed.
+        if reference.key in self._old and (item := _native.unless_freed(reference.key)) is not None:
+            self._remember(item)
 
     def _is_old(self, item: object) -> bool:
         if id(item) not in self._old:
@@ -114,6 +108,4 @@ class CensusMark(Mark):
         return collect()
 
     def close(self) -> None:
-        with contextlib.suppress(ValueError):
-            gc.callbacks.remove(self._on_collection)
         self._old.clear()
