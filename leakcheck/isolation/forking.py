@@ -5,6 +5,8 @@ import signal
 import sys
 import threading
 import warnings
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from leakcheck.isolation.janitor import kill_group
@@ -33,6 +35,35 @@ def hazard() -> str | None:
         if thread is not threading.current_thread() and not owner.startswith(_IDLE_THREADS):
             return f"started the thread {thread.name!r}"
     return None
+
+
+def native_hazard() -> str | None:
+    """Like `hazard`, for threads that Python does not know of. Ask `hazard` first."""
+    if _native_threads():
+        # A library that is ready for forks, as NumPy's BLAS is, stops its threads before one.
+        with suppress(OSError):
+            if (pid := _fork()) == 0:
+                os._exit(0)
+            os.waitpid(pid, 0)
+    names = _native_threads()
+    return f"started a native thread ({names[0]!r})" if names else None
+
+
+def _native_threads() -> list[str]:
+    # The main thread of a fork may still have its parent's native_id.
+    known = {str(os.getpid()), *(str(thread.native_id) for thread in threading.enumerate())}
+    names = []
+    for task in Path("/proc/self/task").glob("*"):
+        with suppress(OSError):
+            if task.name not in known:
+                names.append((task / "comm").read_text(errors="replace").strip())
+    return [name for name in names if not name.startswith("jemalloc")]  # it needs none of them
+
+
+def _fork() -> int:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # about threads, which have been judged above
+        return os.fork()
 
 
 class Forker:
@@ -67,11 +98,7 @@ class Forker:
     def _fork(self) -> bool:
         link = self.link.take_passed()
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter(
-                    "ignore", DeprecationWarning
-                )  # about threads, which hazard() has judged
-                pid = os.fork()
+            pid = _fork()
         except OSError as error:
             link.close()
             self.link.send(error)

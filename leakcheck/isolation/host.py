@@ -15,7 +15,7 @@ from typing import NoReturn
 
 from leakcheck.isolation import here
 from leakcheck.isolation.cover import Measurement
-from leakcheck.isolation.forking import Forker, hazard, keep_exit_statuses
+from leakcheck.isolation.forking import Forker, hazard, keep_exit_statuses, native_hazard
 from leakcheck.isolation.inheritance import Inheritance
 from leakcheck.isolation.link import Link
 from leakcheck.isolation.options import IsolationError, Options
@@ -35,6 +35,7 @@ class Host:
         self.measurement: Measurement | None = None
         #: Why the test must fail without running. The entry reports it as the test's own set-up error.
         self.refusal: IsolationError | None = None
+        self._culprit: str | None = None
         self._load = load
         self._link = link
         self._inheritance = Inheritance()
@@ -58,6 +59,11 @@ class Host:
         finally:
             _exit(status)
 
+    def has_loaded(self, name: str) -> None:
+        """Say that something has been loaded ahead of the module, to be blamed for any hazard so far."""
+        if self._link is not None and self._load.job is None and self._culprit is None and self._hazard():
+            self._culprit = name
+
     def serve(self, run: Callable[[Job], None]) -> None:
         """Call `run` in each child. Return in the host only, when it is time to wind up."""
         here.loading = False
@@ -74,12 +80,18 @@ class Host:
         if os.getpid() == self._pid:  # a fork made by the test must not report a second outcome
             self.spool.post(kind, payload)
 
+    def _hazard(self) -> str | None:
+        return hazard() or native_hazard()
+
     def _fork_for_each(self, run: Callable[[Job], None]) -> None:
         assert self._link is not None
+        if (reason := self._hazard()) is None:
+            process.index_kernels()
+            reason = process.started()
         self._inheritance.settle()
         on_sigchld = keep_exit_statuses()
         with suppress(EOFError):
-            self._link.send(Loaded(hazard(), process.import_settings()))
+            self._link.send(Loaded(reason, self._culprit, process.import_settings()))
         forker = Forker(self._link)
         job = forker.next_message()
         if on_sigchld is not None:

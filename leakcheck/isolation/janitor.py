@@ -60,6 +60,7 @@ def _main(folder: str) -> None:
             (groups.add if line[0] == "+" else groups.discard)(int(line[1:]))
         ended.set()
 
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Windows, Ctrl-C reaches the whole console
     parent = os.getppid()
     threading.Thread(target=listen, daemon=True).start()
     # A fork of the parent keeps the pipe open, so the end of the input is not the only sign of its death.

@@ -60,4 +60,6 @@ class Loaded:
     """A host's answer: why it cannot be forked, if so, and the variables to import TensorFlow under."""
 
     hazard: str | None
+    #: What caused the hazard, if the module itself did not.
+    culprit: str | None
     settings: dict[str, str]

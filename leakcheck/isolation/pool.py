@@ -70,7 +70,7 @@ class Pool:
                 return failure.crash
             except (EOFError, OSError) as error:
                 self._drop_all()
-                return Crash(f"The test's process could not be started: {error or 'its server died'}.")
+                return Crash(f"The test's process could not be started: {str(error) or 'its server died'}.")
             except BaseException:
                 self._drop_all()  # an answer may be under way, and would be taken for the next one
                 raise
@@ -131,8 +131,8 @@ class Pool:
             return None
         if loaded.hazard:
             self._note(
-                f"Loading {module.name} {loaded.hazard}, which a fork does not survive. "
-                "Each of its isolated tests imports it again in a fresh process."
+                f"Loading {loaded.culprit or module.name} {loaded.hazard}, which a fork does not survive. "
+                "Each isolated test that needs it loads it again in a fresh process."
             )
             self._unforkable.add(module)
             self._drop_host(module)

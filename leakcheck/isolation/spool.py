@@ -27,6 +27,7 @@ class Spool:
 
     @classmethod
     def create(cls, within: str) -> "Spool":
+        os.makedirs(within, 0o700, exist_ok=True)  # a test may have emptied the temporary folder
         spool = cls(tempfile.mkdtemp(dir=within))
         for name in (*STREAMS, "events"):
             (spool.folder / name).touch()

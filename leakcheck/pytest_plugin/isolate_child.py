@@ -77,6 +77,7 @@ class HostSession:
         self.served = False
         self._invocation = invocation
         self._host = host
+        self._reached_file = False
         self._items: dict[tuple[str, ...], pytest.Item] = {}
         self._problems: list[pytest.CollectReport] = []
 
@@ -103,6 +104,11 @@ class HostSession:
     @pytest.hookimpl(tryfirst=True)
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
         return None if self._invocation.path.is_relative_to(collection_path) else True
+
+    def pytest_collectstart(self, collector: pytest.Collector) -> None:
+        if isinstance(collector, pytest.File) and not self._reached_file:
+            self._host.has_loaded("a conftest.py or a plugin")
+            self._reached_file = True
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:

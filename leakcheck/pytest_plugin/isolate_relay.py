@@ -75,7 +75,7 @@ class Relay:
 
     def pytest_runtest_setup(self) -> None:
         if self._host.refusal is not None:  # after the skip marks, and before any fixture
-            pytest.fail(f"leakcheck.IsolationError: {self._host.refusal}", pytrace=False)
+            pytest.fail(f"IsolationError: {self._host.refusal}", pytrace=False)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, object, object]:

@@ -1,5 +1,6 @@
 """What TensorFlow fixes once per process: whether it has done so yet, and how to choose before it does."""
 
+import ctypes
 import importlib
 import os
 import re
@@ -17,7 +18,8 @@ from leakcheck.tf.memory import exact, runtime
 
 _MIB = 2**20
 _GPU_FILE = re.compile(r"/dev/(nvidia|kfd|dxg)")
-_PHYSICAL_DEVICES = "_physical_devices"  # Context
+_KERNELS = "tensorflow.python.framework.kernels"
+_REGISTER_XLA_KERNELS = "_ZN10tensorflow13XlaOpRegistry26RegisterCompilationKernelsEv"
 FRAMEWORK = "tensorflow"
 _FRAMEWORKS = (FRAMEWORK, "keras", "tf_keras")
 
@@ -89,6 +91,18 @@ def preload(frameworks: list[str], settings: dict[str, str]) -> None:
         os.environ.update(before)
 
 
+def index_kernels() -> None:
+    """Do once, before the forks, the half of a process's first op that only fills tables and starts nothing.
+
+    XLA's table is filled once and for all, so this has to follow any import that loads custom ops.
+    """
+    if private.is_loaded():
+        with suppress(OSError, AttributeError, ImportError):  # without it, each child fills its own
+            library = ctypes.CDLL("libtensorflow_cc.so.2", mode=os.RTLD_NOLOAD)
+            library[_REGISTER_XLA_KERNELS]()
+            importlib.import_module(_KERNELS).get_registered_kernels_for_op("NoOp")
+
+
 def runtime_started() -> bool:
     """Whether TensorFlow has made its devices and thread pools. This imports and starts nothing."""
     return runtime.has_allocators()
@@ -105,7 +119,7 @@ def started() -> str | None:
         if any(name.startswith("cuda") for name in threads) or any(map(_GPU_FILE.match, files)):
             return "started CUDA or another GPU driver"
         context = private.need("context_safe")() if private.is_loaded() else None
-        if context is not None and private.read(context, _PHYSICAL_DEVICES) is not None:
+        if context is not None and private.read(context, private.PHYSICAL_DEVICES) is not None:
             return "listed the devices, and so started the driver of any GPU"
     except UnmeasurableError as error:
         return f"may have started TensorFlow's runtime ({error})"

@@ -54,6 +54,32 @@ def test_a_module_that_starts_a_thread_keeps_it(runs, write, args):
     assert run.stdout.count("Loading test_it.py started the thread 'helper_0'") == 1
 
 
+def test_a_conftest_that_starts_a_native_thread_is_blamed_once(runs, write):
+    write(
+        "conftest.py",
+        """
+        import ctypes
+        libc = ctypes.CDLL(None)
+        libc.pthread_create(ctypes.byref(ctypes.c_ulong()), None, libc.pause, None)
+        """,
+    )
+    for name in "ab":
+        write(f"test_{name}.py", WHO_IMPORTED.format(True))
+    run = runs.pytest("--leakcheck-isolate")
+    assert_passed(run, 4)
+    assert (
+        run.stdout.count("leakcheck: ") == run.stdout.count("conftest.py or a plugin started a native") == 1
+    )
+
+
+def test_the_threads_of_numpy_are_no_obstacle(runs, write):
+    write(
+        "test_it.py",
+        "import numpy\nx = numpy.ones((500, 500))\nx @ x" + WHO_IMPORTED.format(False) + "    x @ x",
+    )
+    assert_passed(runs.pytest("--leakcheck-isolate", "--leakcheck-isolate-timeout=100"), 2)
+
+
 def test_an_open_gpu_driver_forbids_the_fork(monkeypatch):
     entries = {"task": ["python\n"], "fd": ["/dev/null"]}
     monkeypatch.setattr(process.private, "is_loaded", bool)

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+from leakcheck import Report
 from support import fake_gpu
 from support.isolation_runs import RECORDER, assert_passed
 
@@ -54,6 +55,7 @@ def test_configures_for_itself(threads):
     assert IMPORTER != os.getpid()
     tf.config.threading.set_intra_op_parallelism_threads(threads)
     work()
+    assert float(tf.function(tf.tanh, jit_compile=True)(tf.zeros([]))) == 0
     print(np.random.rand())
 
 @pytest.mark.parametrize(
@@ -142,7 +144,17 @@ def test_caps_on_a_gpu_under_tf_test_main(runs, write, python):
         if os.path.exists("public"):
             os.environ["LEAKCHECK_READER"] = "public"
 
+        KEPT = []
+
         class T(tf.test.TestCase):
+            @leakcheck.isolated
+            @leakcheck.assert_no_new_tensors
+            def test_0_leak(self): KEPT.append(tf.ones([4]) * 2)
+
+            @leakcheck.assert_no_new_tensors
+            @leakcheck.isolated
+            def test_0_no_leak(self): [].append(tf.ones([4]) * 2)
+
             @leakcheck.isolated(memory_limit="16MiB")
             def test_a_capped(self):
                 self.assertLen(tf.config.list_logical_devices("GPU"), 1)
@@ -173,6 +185,38 @@ def test_caps_on_a_gpu_under_tf_test_main(runs, write, python):
     run = python(script, cwd=runs.folder, env=runs.env | {"FAKE_GPU_MIB": "16"}, timeout=600)
     runs.assert_nothing_left()
     output = run.stdout + run.stderr
-    assert "FAILED (errors=2, skipped=1)" in output, output
+    assert "FAILED (failures=1, errors=2, skipped=1)" in output, output
+    assert "LeakError: " in output and ".KEPT" in output
     assert "8.0 MiB did not take effect on GPU:0: its allocator's limit is 16.0 MiB" in output
     assert "4.0 MiB did not take effect on GPU:0: it allocated more than that" in output
+
+
+def test_leak_checks_report_the_same_from_a_child_of_an_xdist_worker(runs, write, python):
+    write(
+        "test_it.py",
+        WORK
+        + """
+HISTORY, CACHE = [], {}
+capped = leakcheck.isolated(memory_limit="64MiB") if os.environ["ISOLATE"] else lambda test: test
+
+def test_ordinary_leak(): CACHE["x"] = tf.ones([8]) * 2
+@capped
+def test_leak(): HISTORY.append(tf.ones([64, 64]) * 2)
+@capped
+def test_clean_twin(tmp_path): HISTORY.append(float(tf.ones([]) * 2)); work()
+def test_ordinary_clean(): work()
+""",
+    )
+
+    def findings(*args):
+        run = runs.pytest("--leakcheck", "--leakcheck-json=out.json", *args, python=python)
+        assert "2 failed, 2 passed" in run.stdout and "test_leak left 1 tensor alive" in run.stdout, (
+            run.stdout
+        )
+        return sorted(Report.load(runs.folder / "out.json").findings, key=lambda finding: finding.holder)
+
+    runs.env["ISOLATE"] = ""
+    in_place = findings()
+    runs.env["ISOLATE"] = "1"
+    assert findings("-pxdist.plugin", "-n1") == in_place
+    assert [finding.holder for finding in in_place] == ["test_it.CACHE", "test_it.HISTORY"]
