@@ -50,6 +50,8 @@ class PeakWatch:
             for meter in selected.meters:
                 self._note(meter)
             self.gaps = (*selected.gaps, *self._lost.values())
+            if not any(self.growth.values()):
+                settling.mark_at_rest(selected.meters)
 
     def stop(self) -> None:
         try:
