@@ -4,7 +4,7 @@
 
 Each run is a fresh process that trains for the same number of steps. Two figures are printed for each side.
 "Whole run" compares wall times with the plain script's, interleaved, and is as noisy as the machine is.
-"In the checker" is the time that one run spent sampling and reporting, over the time that it spent on the rest.
+"In the checker" is the time that one run spent sampling and reporting, over the time spent on the rest.
 """
 
 import argparse
@@ -128,7 +128,8 @@ def main():
         inside = statistics.median(one["spent"] / (one["wall"] - one["spent"]) for one in runs[side])
         samples = statistics.median(one["samples"] for one in runs[side])
         print(
-            f"{name}: whole run {whole:+.1%}, in the checker {inside:.1%} ({samples:.0f} samples); target {target}%"
+            f"{name}: whole run {whole:+.1%}, in the checker {inside:.1%} (target {target}%); "
+            f"{samples:.0f} samples"
         )
 
 

@@ -1,4 +1,4 @@
-"""After tf.random.set_seed, each eager random op gets a seed of its own, and TensorFlow caches a kernel for it.
+"""After tf.random.set_seed, each eager random op gets a seed of its own, and a cached kernel for it.
 
 No tensor stays alive and no allocator counts the bytes. Only process memory shows it.
 

@@ -1,7 +1,7 @@
 """A search builds and fits one model after another. With swish, TensorFlow keeps the graphs of every one.
 
-Keras's swish is a tf.custom_gradient. Tracing it adds an entry to the gradient registry, which is never emptied,
-not even by clear_session(). Written as plain ops it gives the same values and leaves nothing.
+Keras's swish is a tf.custom_gradient. Tracing it adds an entry to the gradient registry, which not even
+clear_session() empties. Written as plain ops it gives the same values and leaves nothing.
 
 leakcheck report examples/swish_search.py
 leakcheck report examples/swish_search.py --fixed

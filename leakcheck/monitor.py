@@ -77,7 +77,7 @@ class Monitor:
         announce(self.report(), (caller.f_code.co_filename, caller.f_lineno))
 
     def keras_callback(self) -> Any:
-        """Return a callback for `fit` that steps after each batch, and at the end prints what keeps growing."""
+        """Return a callback for `fit`. It steps after each batch, and at the end prints what grows."""
         return make_callback(self.step, self._print_news)
 
     def _print_news(self) -> None:

@@ -26,9 +26,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     terminal = Terminal()
     try:
         if command == "report":
-            from leakcheck.cli import report
+            from leakcheck.cli.report import main as report
 
-            return int(report.main(rest))
+            return int(report(rest))
         if command == "doctor":
             from leakcheck.cli import doctor
 

@@ -79,7 +79,7 @@ def _load(target: str) -> Callable[[], Any]:
             raise UsageError(f"{place} has no {dotted!r}.{advice}")
         found = getattr(found, part)
     if not callable(found):
-        raise UsageError(f"{target} is a {type(found).__name__}, not a function")
+        raise UsageError(f"{target} is not a function: its type is {type(found).__name__}")
     if inspect.isgeneratorfunction(found) or inspect.isasyncgenfunction(found):
         raise UsageError(
             f"{target} is a generator function, so calling it runs nothing: loop over it in a function"

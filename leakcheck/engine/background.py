@@ -1,8 +1,10 @@
 """Samples a program that knows nothing of it, from a thread of its own."""
 
 import _thread
+import contextlib
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from leakcheck.engine.history import Moment
 from leakcheck.engine.sampler import Sampler
@@ -10,18 +12,31 @@ from leakcheck.heap.own import Own
 from leakcheck.tf import sampled
 
 _TICK = 0.01
+_UNDISTURBED_SECONDS = 0.25
 
 
-def _program_time() -> float:
-    """Return a time that stands still while this thread works, and so holds the GIL."""
-    return time.perf_counter() - time.thread_time()
+@contextlib.contextmanager
+def _undisturbed() -> Iterator[None]:
+    """Keep the GIL for the length of an ordinary sample.
+
+    If the program ran between the census and the naming of edges, a name that it rebinds in every step, as in
+    `x = tf.concat([x, more], 0)`, would never be seen to hold anything.
+    """
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(_UNDISTURBED_SECONDS)
+    try:
+        time.sleep(0)  # a thread that is already waiting for the GIL still goes by the old interval
+        yield
+    finally:
+        if sys.getswitchinterval() == _UNDISTURBED_SECONDS:
+            sys.setswitchinterval(interval + 1e-9)  # it is cut down to whole microseconds
 
 
 class Background(Own):
     """Its clock counts the ticks in which the program used TensorFlow.
 
-    By the wall clock, a leak would look like a plateau whenever the program ends by waiting: for Ctrl-C, or for
-    the ten seconds in which an allocator that is out of memory tries again.
+    By the wall clock, a leak would look like a plateau whenever the program ends by waiting: for Ctrl-C,
+    or for the ten seconds in which an allocator that is out of memory tries again.
     """
 
     def __init__(self, sampler: Sampler, on_sample: Callable[[Moment], None]) -> None:
@@ -43,14 +58,12 @@ class Background(Own):
             while not (self._stopping or sampled.is_imported()):
                 time.sleep(_TICK)
             activity = sampled.Activity()
-            previous = _program_time()
             while not self._stopping:
-                now = _program_time()
-                elapsed, previous = now - previous, now
                 if activity.since_last_asked():
-                    self._clock += max(elapsed, _TICK)
+                    self._clock += _TICK
                     if self._sampler.is_due((moment := self._now()).clock):
-                        self._sampler.sample(moment)
+                        with _undisturbed():
+                            self._sampler.sample(moment)
                         self._on_sample(moment)
                 time.sleep(_TICK)
         finally:

@@ -29,7 +29,7 @@ class Gauges:
         return {meter.device: meter.reader for meter in self._meters or ()}
 
     def read(self, *, settle: bool) -> dict[str, int]:
-        """Return the bytes by name. `settle` first waits for queued work and empties TensorFlow's small caches."""
+        """Return the bytes by name. `settle` first waits for queued work and empties small caches."""
         meters = self._open()
         if settle and meters:
             settling.drain(meters)

@@ -17,14 +17,19 @@ _CHUNK = 256  # what an allocator may add to each tensor
 _DEVICE_NOISE = 2**20  # of a level that counts whole chunks, or is read while work is in flight
 _PROCESS_NOISE = 2 * 2**20
 
+_SWELLING_HINT = (
+    "It gets larger and larger, as when tf.concat adds to it in every step. Keep a running total or a "
+    "window, or keep the parts as NumPy arrays."
+)
 _DEVICE_HINT = (
     "No Python tensor accounts for these bytes. Look for lookup tables made again and again, kept "
-    "np.asarray(tensor) views, DLPack capsules and queues. assert_no_device_growth around one step names them."
+    "np.asarray(tensor) views, DLPack capsules and queues. To find their holder, put "
+    "assert_no_device_growth around one step."
 )
 _PROCESS_HINT = (
-    "No tensor and no device accounts for it. After tf.random.set_seed, every eager random op adds a kernel to "
-    "TensorFlow's cache: use tf.random.Generator or stateless ops. For NumPy arrays and other Python objects, "
-    "try tracemalloc."
+    "No tensor and no device accounts for it. After tf.random.set_seed, every eager random op adds a "
+    "kernel to TensorFlow's cache: use tf.random.Generator or stateless ops. For NumPy arrays and other "
+    "Python objects, try tracemalloc."
 )
 
 
@@ -47,7 +52,15 @@ class LongRun:
             notes.append(f"These are the amounts at {self._when(track, -1)}. It was let go before the end.")
         count = (past.ops if track is past.ops else past.count).slope(trend)
         rate = Rate(self._axis, max(count, 0), max(past.nbytes.slope(trend), 0))
-        return replace(finding, rate=rate, notes=tuple(notes))
+        hint = _SWELLING_HINT if track is past.nbytes and finding.kind == "leak" else finding.hint
+        return replace(finding, rate=rate, hint=hint, notes=tuple(notes))
+
+    def undecided(self) -> Iterator[str]:
+        """Yield the holders that only rose, but were seen too rarely to judge."""
+        for holder, past in self._history.holders.items():
+            track, trend = past.leading()
+            if trend.rises == len(track.values) - 1 > 1 and holder not in self.growing and not holder.ignored:
+                yield holder.name
 
     def _when(self, track: Track, index: int) -> str:
         return f"{self._axis} {format_number(track.moments[index].shown)}"
@@ -86,9 +99,9 @@ class LongRun:
         lists_all: bool,
         settled: dict[str, str] | None,
     ) -> ReportData:
-        """`others` are the holders that are not `growing`. Unless `lists_all`, only those that grew are listed.
+        """`others` are the holders not `growing`. Unless `lists_all`, only those that grew are listed.
 
-        `settled` has each device's reader, if garbage was collected and devices were at rest for every sample.
+        `settled` has each device's reader, if every sample collected garbage and waited for devices.
         """
         entries = [(holder.ignored, finding) for holder, finding in self.growing.items()]
         series = [one for holder, f in self.growing.items() for one in self._series(holder, f.fingerprint)]

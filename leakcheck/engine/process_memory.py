@@ -7,7 +7,7 @@ import sys
 def process_memory() -> int | None:
     """Return the resident bytes that no file backs, or None where they cannot be read.
 
-    Pages of shared libraries are left out on Linux: they come in as code first runs, and would look like growth.
+    Linux leaves out the pages of shared libraries, which come in as code first runs and look like growth.
     """
     if sys.platform == "linux":
         try:

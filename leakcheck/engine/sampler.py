@@ -28,7 +28,7 @@ class Pace(NamedTuple):
     """Also when it would take less than this share of the time since the last."""
     share_while_rising: float
     settles: bool = False
-    """Whether every sample first collects garbage and waits for devices, and leaves no object without a holder."""
+    """Whether every sample first collects garbage and waits for devices, and then finds every holder."""
 
 
 EVERY_CALL = Pace(1.0, 1.0, 1.0, settles=True)
@@ -98,9 +98,11 @@ class Sampler(Own):
         ops = sum(map(sampled.op_count, snapshot.rest))
         unknown = Objects(item for item in snapshot.rest if item not in self._searched)
         is_unchanged = not unknown and ops == self._searched_ops
-        # What is unknown is either growth or garbage, and most garbage does not last from one sample to the next.
-        has_lasted = ops != self._searched_ops or any(item in self._seen for item in unknown)
-        is_wanted = not is_unchanged if self._pace.settles else has_lasted and self._can_afford_whole(moment)
+        if self._pace.settles or 0 < self._far_rises <= MIN_SAMPLES:  # enough to judge what has begun to rise
+            is_wanted = not is_unchanged
+        else:  # most garbage does not last from one sample to the next, and growth does
+            has_lasted = ops != self._searched_ops or any(item in self._seen for item in unknown)
+            is_wanted = has_lasted and self._whole_cost.is_due(moment.clock, _WHOLE_FACTOR, _WHOLE_SHARE)
         is_whole, whole_seconds = is_last or not self.sample_count or is_wanted, 0.0
         if is_whole:
             whole_started = time.thread_time()
@@ -120,10 +122,6 @@ class Sampler(Own):
         self._near_cost.note(moment.clock, time.thread_time() - started - whole_seconds)
         return snapshot
 
-    def _can_afford_whole(self, moment: Moment) -> bool:
-        is_on_a_trail = 0 < self._far_rises <= MIN_SAMPLES
-        return is_on_a_trail or self._whole_cost.is_due(moment.clock, _WHOLE_FACTOR, _WHOLE_SHARE)
-
     def report(
         self,
         subject: str,
@@ -133,7 +131,7 @@ class Sampler(Own):
         advice: str,
         ended_frames: Objects | None = None,
     ) -> ReportData:
-        """Take a sample and judge the run so far. `advice` says how to get more samples if there are too few."""
+        """Take a sample and judge the run so far. `advice` says how to get more samples."""
         report = ReportData(subject, fail_on=self._options.fail_on, checked=0)
         if not sampled.is_imported():
             return replace(report, unmeasured=(Unmeasured(subject, "It never imported TensorFlow."),))
@@ -145,9 +143,12 @@ class Sampler(Own):
         except Exception as error:
             return replace(report, unmeasured=(Unmeasured(subject, _reason(error)),))
         gaps = list(self._gauges.gaps)
+        advice = self._failure or advice
         if self.sample_count < MIN_SAMPLES:
-            few = f"It gave {format_count(self.sample_count, 'sample')}, and telling growth takes {MIN_SAMPLES}."
-            gaps.insert(0, f"{few} {self._failure or advice}")
+            taken = format_count(self.sample_count, "sample")
+            gaps.append(f"It gave {taken}, and telling growth takes {MIN_SAMPLES}. {advice}")
+        else:
+            gaps += [f"{name} rose in all of too few samples. {advice}" for name in run.undecided()]
         return replace(report, unmeasured=tuple(Unmeasured(subject, gap) for gap in gaps))
 
 

@@ -1,7 +1,8 @@
 """Who holds the live tensors, variables and graphs at one moment of a long run.
 
-A search of the whole heap spends nearly all its time in libraries' modules. So a snapshot looks near the program
-first, from its own modules and the running functions, and searches further only on request and only for the rest.
+A search of the whole heap spends nearly all its time in libraries' modules. So a snapshot looks near the
+program first, from its own modules and the running functions. It searches further only on request, and only
+for the rest.
 """
 
 import functools
@@ -105,7 +106,7 @@ class Snapshot(Own):
         return Attribution(part.forest, part.query, self._options, is_new, part.targets, counts_all=False)
 
     def holdings(self, seen: WeakObjects) -> dict[Holder, Holding]:
-        """`seen` is what the last snapshot had. A chain runs through an old model to what is new inside it."""
+        """`seen` is what the last snapshot had. A chain runs through an old model to what is new in it."""
         trace = need("ConcreteFunction")  # all count as new, so that a hint gives their total
 
         def is_new(item: object) -> bool:

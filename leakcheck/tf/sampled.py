@@ -20,7 +20,7 @@ def sampled_types() -> tuple[type, ...]:
 
 
 def op_count(item: Any) -> int:
-    """Return the ops in a graph that can grow for ever. A function's graph cannot: it grows while it is traced."""
+    """Return the ops in a graph that can grow for ever. A function's graph grows only while it is traced."""
     # A graph whose __init__ has not got this far has no native half, and reading it would crash.
     if not plain.is_a(item, need("Graph")) or plain.attribute(item, private.GRAPH_KEY) is plain.MISSING:
         return 0

@@ -1,0 +1,35 @@
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="process memory needs Linux or psutil")
+
+
+@pytest.mark.parametrize(
+    ("name", "holder", "hint"),
+    [
+        ("loss_history", "loss_history.HISTORY", "Keep float(loss)"),
+        ("retracing", "retracing.decay", "traced 8 times"),
+        pytest.param("seeded_random", "process memory", "tf.random.Generator", marks=on_linux),
+    ],
+)
+def test_each_leak_is_found_and_its_fix_is_clean(report, name, holder, hint):
+    leaky, fixed = (report(f"{EXAMPLES / name}.py:{side}", "--repeat", "6") for side in ("leaky", "fixed"))
+    assert (leaky.returncode, list(leaky.kinds)) == (1, [holder]), leaky.stdout + leaky.stderr
+    assert hint in leaky.report.findings[0].hint
+    assert (fixed.returncode, fixed.kinds, fixed.report.unmeasured) == (0, {}, ()), (
+        fixed.stdout + fixed.stderr
+    )
+
+
+def test_swish_models_stay_in_the_gradient_registry_and_the_way_out_works(report):
+    swish = report(EXAMPLES / "swish_search.py", "--trials", "6")
+    assert swish.returncode == 0, swish.stdout + swish.stderr
+    (finding,) = [finding for finding in swish.report.findings if finding.kind != "live"]
+    assert (finding.kind, finding.holder) == ("library", "tensorflow.python.framework.ops.gradient_registry")
+    assert "x * tf.sigmoid(x)" in finding.hint and finding.count >= 6
+    fixed = report(EXAMPLES / "swish_search.py", "--trials", "6", "--fixed")
+    assert (fixed.returncode, fixed.report.unmeasured) == (0, ())
+    assert set(fixed.kinds.values()) <= {"live"} and finding.holder not in fixed.kinds

@@ -1,0 +1,175 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from support import fake_gpu
+
+# Steps are counted, not timed, so that a busy machine gives more samples and never fewer.
+LOOP = """
+import collections, os, signal, sys, time
+import tensorflow as tf
+
+def steps(count=250):
+    for step in range(count):
+        yield step
+        time.sleep(0.003)
+"""
+
+
+@pytest.fixture
+def script(write):
+    return lambda body: write("train.py", LOOP + write("body", body).read_text()).name
+
+
+def test_growth_is_told_from_a_plateau_and_from_what_is_merely_alive(report, script, tmp_path):
+    name = script("""
+        TABLE, SMALL = tf.fill([512, 512], 7654321.0), tf.ones([2])
+        HISTORY, RECENT, EPOCH = [], collections.deque(maxlen=150), []
+        ALL = tf.zeros([0])
+        for step in steps(500):
+            HISTORY.append(tf.fill([16, 16], 7654321.0))
+            RECENT.append(tf.ones([4]) * 2)
+            EPOCH = [*EPOCH[: step % 40], tf.ones([4]) * 3]
+            ALL = tf.concat([ALL, tf.ones([8])], 0)
+        os.chdir("..")
+    """)
+    result = report("--html", "page.html", name)
+    assert result.returncode == 1, result.stdout + result.stderr
+    assert [h for h, kind in result.kinds.items() if kind != "live"] == ["__main__.HISTORY", "__main__.ALL"]
+    history, swelling, largest, *rest = result.report.findings
+    assert (history.count, history.nbytes, history.rate.per) == (500, 500 * 1024, "second")
+    assert history.rate.nbytes == pytest.approx(1024 * history.rate.count) and history.rate.count < 334
+    assert "tf.concat" in swelling.hint
+    assert largest.holder == "__main__.TABLE"
+    assert "stopped growing" in next(f for f in rest if f.holder == "__main__.RECENT").notes[0]
+    assert "7654321" not in result.stdout + (tmp_path / "saved.json").read_text()
+    assert "__main__.HISTORY" in (tmp_path / "page.html").read_text()
+
+
+def test_a_clean_script_exits_with_0(report, script):
+    result = report(script("HISTORY = [float(tf.reduce_sum(tf.ones([4]))) for step in steps()]"))
+    assert (result.returncode, result.report.unmeasured) == (0, ())
+    assert set(result.kinds.values()) <= {"live"}
+
+
+@pytest.mark.parametrize(
+    ("ending", "code", "note", "said"),
+    [
+        ("return", 1, None, ""),
+        ("sys.exit(0)", 1, None, ""),
+        ("sys.exit('gave up')", 3, "exited with status 1", "gave up"),
+        ("signal.raise_signal(signal.SIGINT)", 3, "was stopped by Ctrl-C", "KeyboardInterrupt"),
+        ("time.sleep(2); raise MemoryError('7654321')", 3, "ended with MemoryError", "in main"),
+    ],
+)
+def test_a_local_that_grows_is_found_however_the_script_ends(report, script, ending, code, note, said):
+    name = script(f"""
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        def main():
+            losses = []
+            for step in steps():
+                losses.append(tf.ones([4]) * 2)
+            {ending}
+        main()
+    """)
+    result = report(name)
+    assert result.returncode == code, result.stdout + result.stderr
+    assert [finding.holder for finding in result.report.failures] == ["__main__.main().<local losses>"]
+    assert result.report.notes[:1] == ((f"The program {note}.",) if note else ())
+    assert said in result.stderr and "leakcheck/cli" not in result.stderr
+    assert "7654321" not in result.stdout
+
+
+def test_running_out_of_device_memory_gives_the_report(report, write):
+    write(
+        "train.py",
+        fake_gpu.loader()
+        + LOOP
+        + "KEPT = []\nwith tf.device('GPU:0'):\n"
+        + "    for step in steps(10_000):\n        KEPT.append(tf.constant([1.0] * 16384))\n",
+    )
+    result = report("train.py", env={"FAKE_GPU_MIB": "16"})
+    assert result.returncode == 3, result.stdout + result.stderr
+    (leak,) = result.report.failures
+    assert (leak.holder, leak.devices[0][0]) == ("__main__.KEPT", "GPU:0") and leak.nbytes > 2**23
+    assert [series.trend for series in result.report.series if series.name == "GPU:0"] == ["growing"]
+
+
+def test_a_leak_that_only_native_code_holds_is_found(report, script):
+    name = script("""
+        import ctypes
+        for step in steps(600):
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(tf.ones([4]) * 2))
+    """)
+    result = report(name)
+    assert [finding.holder for finding in result.report.failures] == ["<native EagerTensor>"], result.stdout
+
+
+@pytest.mark.parametrize("target", [["pkg/__main__.py"], ["-m", "pkg"]])
+def test_a_program_sees_what_python_would_show_it(write, tmp_path, target):
+    write("pkg/__init__.py", "")
+    write(
+        "pkg/__main__.py",
+        """
+        import concurrent.futures, json, os, pickle, sys, threading, time
+        class Point: pass
+        pickle.dumps(Point())
+        names = [__name__, __file__, __package__, __spec__ and __spec__.name, sorted(globals())]
+        print(json.dumps([names, sys.argv, sys.path[0], threading.active_count(), "tensorflow" in sys.modules]))
+        sys.stdout.flush()
+        if hasattr(os, "fork") and os.fork() == 0:
+            sys.exit()
+        pool = concurrent.futures.ThreadPoolExecutor()
+        pool.submit(lambda: (time.sleep(0.2), print("the thread ended")))
+        """,
+    )
+    plain, checked = (
+        subprocess.run(
+            [sys.executable, *how, *target, "--json", "x"], cwd=tmp_path, capture_output=True, text=True
+        )
+        for how in ([], ["-m", "leakcheck", "report"])
+    )
+    assert checked.returncode == 0, checked.stderr
+    lines = checked.stdout.splitlines()
+    seen, expected = json.loads(lines[0]), json.loads(plain.stdout.splitlines()[0])
+    assert set(expected[0].pop()) <= set(seen[0].pop())
+    assert (seen, lines[1]) == (expected, "the thread ended")
+    assert checked.stdout.count("not measured: It never imported TensorFlow.") == 1
+    assert "--json comes after" in checked.stderr
+
+
+def test_a_script_too_short_to_judge_says_so_and_can_fail_for_it(report, write):
+    write("train.py", "import tensorflow as tf\nX = tf.ones([4])")
+    result = report("--fail-on", "unmeasured", "train.py")
+    assert (result.returncode, result.kinds["__main__.X"]) == (1, "live")
+    assert "telling growth takes 5" in result.report.unmeasured[0].reason
+
+
+def test_creation_sites_wait_for_the_scripts_own_import(write, tmp_path):
+    write(
+        "train.py",
+        "import sys\nassert 'tensorflow' not in sys.modules\nimport tensorflow\nX = tensorflow.ones(4)",
+    )
+    command = [sys.executable, "-m", "leakcheck", "report", "--creation-sites", "train.py"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert "Made at train.py:4" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("target", "code", "said"),
+    [
+        (["broken.py"], 3, "SyntaxError"),
+        (["-m", "missing.sub"], 2, "there is no module named 'missing.sub'"),
+        (["-m", "needy.sub"], 3, "No module named 'absent'"),
+    ],
+)
+def test_a_missing_target_is_told_from_a_broken_one(write, tmp_path, target, code, said):
+    write("broken.py", "def (")
+    write("needy/__init__.py", "import absent")
+    command = [sys.executable, "-m", "leakcheck", "report", *target]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (result.returncode, said in result.stderr) == (code, True), result.stderr
+    assert "leakcheck/cli" not in result.stderr
