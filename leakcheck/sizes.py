@@ -6,7 +6,9 @@ from decimal import Decimal
 
 MAX_SIZE = 2**63 - 1
 _MAX_TEXT = 64
-_SIZE = re.compile(r"([0-9]+(?:_[0-9]+)*\.?[0-9]*|\.[0-9]+)\s*(?:([kmgt])(i?))?(b|bytes?)?", re.IGNORECASE)
+_SIZE = re.compile(
+    r"([0-9]+(?:_[0-9]+)*\.?[0-9]*|\.[0-9]+)\s*(?:([kmgt])(i?))?(b|bytes?)?", re.IGNORECASE | re.ASCII
+)
 
 
 def parse_size(size: object, option: str = "size") -> int:

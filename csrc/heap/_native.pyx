@@ -21,7 +21,7 @@ cdef extern from "Python.h":
 cdef extern from "interpreter.h":
     ctypedef struct Collector:
         const int* collecting
-    Py_ssize_t frame_slot_count(object)
+    Py_ssize_t frame_slot_count(object, bint)
     PyObject* frame_slot(object, Py_ssize_t, int*)
 
 
@@ -162,7 +162,7 @@ def frame_slots(frame):
     cdef PyObject* value
     cdef list values = []
     # Appending cannot run a collection, so the frame cannot change between the slots.
-    for index in range(frame_slot_count(frame)):
+    for index in range(frame_slot_count(frame, False)):
         value = frame_slot(frame, index, &owned)
         values.append(None if value == NULL else <object>value)
     return values

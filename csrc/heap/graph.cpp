@@ -8,9 +8,9 @@ namespace {
 
 // tp_traverse shows a running frame's locals on some versions and in some states only. Reading the slots, and
 // leaving the frame's generator closed, counts each local once on all of them.
-int traverse_running(PyObject* frame, visitproc visit, visitproc visit_borrowed, void* arg)
+int traverse_running(PyObject* frame, bool is_our_caller, visitproc visit, visitproc visit_borrowed, void* arg)
 {
-    for (Py_ssize_t i = 0, count = frame_slot_count(frame); i < count; i++) {
+    for (Py_ssize_t i = 0, count = frame_slot_count(frame, is_our_caller); i < count; i++) {
         int owned;
         PyObject* value = frame_slot(frame, i, &owned);
         if (value && (owned ? visit : visit_borrowed)(value, arg) != 0) {
@@ -67,7 +67,9 @@ int Graph::traverse(NodeId id, visitproc visit, visitproc visit_borrowed, void* 
     PyObject* object = nodes_[id].object;
     uint8_t flags = nodes_[id].flags;
     if (flags & Node::RUNNING) {
-        return PyFrame_Check(object) ? traverse_running(object, visit, visit_borrowed, arg) : 0;
+        // Only frames of this thread are exempt, and they all wait for us.
+        bool is_our_caller = nodes_[id].barrier != 0 && nodes_[id].barrier != NEVER;
+        return PyFrame_Check(object) ? traverse_running(object, is_our_caller, visit, visit_borrowed, arg) : 0;
     }
     if ((flags & Node::ARRAY) && as_array(object).traverse(visit, arg) != 0) {
         return -1;

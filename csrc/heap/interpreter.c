@@ -50,52 +50,80 @@ int find_collector(PyObject* callbacks, Collector* out)
 
 /* Locals are read from their slots. `f_locals` would leave a snapshot behind that keeps the values alive. */
 
+#if PY_VERSION_HEX < 0x030E0000
+/* `with ...: return value` has the value on the stack while __exit__ runs, and unseen it would look like a native
+   reference. No stack top is saved for that call. But the call is known by its instructions, and its place on the
+   stack by its three None arguments. */
+static int is_calling_exit(PyFrameObject* frame, PyCodeObject* code)
+{
 #if PY_VERSION_HEX >= 0x030B0000
-Py_ssize_t frame_slot_count(PyObject* frame)
-{
-    /* The stack top is saved while the frame calls Python code, and lowered when the frame is cleared. While it
-       calls C there is none, and only the locals are known to be live. */
-    _PyInterpreterFrame* data = ((PyFrameObject*)frame)->f_frame;
-#if PY_VERSION_HEX >= 0x030E0000
-    Py_ssize_t top = data->stackpointer ? data->stackpointer - data->localsplus : -1;
-#else
-    Py_ssize_t top = data->stacktop;
-#endif
-    if (top >= 0) {
-        return top;
-    }
-    PyCodeObject* code = PyFrame_GetCode((PyFrameObject*)frame);
-    Py_ssize_t count = code->co_nlocalsplus;
-    Py_DECREF(code);
-    return count;
-}
-#else
-/* 3.10 keeps no stack top for a running frame. But `with ...: return value` has the value on the stack while
-   __exit__ runs, and unseen it would look like a native reference. That call is known by its instructions, and
-   its place on the stack by its three None arguments. */
-static Py_ssize_t depth_below_with_exit(PyFrameObject* frame)
-{
-    const _Py_CODEUNIT* code = (const _Py_CODEUNIT*)PyBytes_AS_STRING(frame->f_code->co_code);
-    int at = frame->f_lasti;
-    if (frame->f_state != FRAME_EXECUTING || at < 2 || _Py_OPCODE(code[at]) != CALL_FUNCTION
-        || _Py_OPARG(code[at]) != 3 || _Py_OPCODE(code[at - 1]) != DUP_TOP || _Py_OPCODE(code[at - 2]) != DUP_TOP) {
+    PyObject* bytes = PyCode_GetCode(code); /* as compiled, not as specialised */
+    if (bytes == NULL) {
+        PyErr_Clear();
         return 0;
     }
-    PyObject** stack = frame->f_valuestack;
-    for (int depth = 0; depth + 3 < frame->f_code->co_stacksize; depth++) {
-        if (stack[depth + 1] == Py_None && stack[depth + 2] == Py_None && stack[depth + 3] == Py_None) {
-            return depth;
+    const unsigned char* words = (const unsigned char*)PyBytes_AS_STRING(bytes);
+    int at = PyFrame_GetLasti(frame), nones = 0;
+    if (at >= 0 && words[at] == CALL && words[at + 1] == 2) {
+        for (at -= 2; at >= 0 && nones < 3; at -= 2) {
+            if (words[at] == LOAD_CONST && PyTuple_GET_ITEM(code->co_consts, words[at + 1]) == Py_None) {
+                nones++;
+#ifdef PRECALL
+            } else if (nones == 0 && words[at] == PRECALL) {
+#endif
+            } else if (words[at] != CACHE) {
+                break;
+            }
+        }
+    }
+    Py_DECREF(bytes);
+    return nones == 3;
+#else
+    const _Py_CODEUNIT* words = (const _Py_CODEUNIT*)PyBytes_AS_STRING(code->co_code);
+    int at = frame->f_lasti;
+    return at >= 2 && _Py_OPCODE(words[at]) == CALL_FUNCTION && _Py_OPARG(words[at]) == 3
+           && _Py_OPCODE(words[at - 1]) == DUP_TOP && _Py_OPCODE(words[at - 2]) == DUP_TOP;
+#endif
+}
+
+static Py_ssize_t depth_below_exit(PyFrameObject* frame, PyCodeObject* code, PyObject** stack)
+{
+    if (is_calling_exit(frame, code)) {
+        for (int depth = 0; depth + 3 < code->co_stacksize; depth++) {
+            if (stack[depth + 1] == Py_None && stack[depth + 2] == Py_None && stack[depth + 3] == Py_None) {
+                return depth;
+            }
         }
     }
     return 0;
 }
+#endif
 
-Py_ssize_t frame_slot_count(PyObject* object)
+/* Since 3.11 the stack top is saved while a frame calls Python code, and lowered when the frame is cleared. While it
+   calls C there is none, and only the locals are known to be live. */
+Py_ssize_t frame_slot_count(PyObject* object, int is_our_caller)
 {
     PyFrameObject* frame = (PyFrameObject*)object;
-    return frame->f_valuestack - frame->f_localsplus + depth_below_with_exit(frame);
-}
+    PyCodeObject* code = PyFrame_GetCode(frame);
+    Py_DECREF(code); /* the frame holds it */
+#if PY_VERSION_HEX >= 0x030E0000
+    (void)is_our_caller;
+    _PyInterpreterFrame* data = frame->f_frame;
+    return data->stackpointer ? data->stackpointer - data->localsplus : code->co_nlocalsplus;
+#else
+#if PY_VERSION_HEX >= 0x030B0000
+    if (frame->f_frame->stacktop >= 0) {
+        return frame->f_frame->stacktop;
+    }
+    Py_ssize_t locals = code->co_nlocalsplus;
+    PyObject** stack = frame->f_frame->localsplus + locals;
+#else
+    PyObject** stack = frame->f_valuestack;
+    Py_ssize_t locals = stack - frame->f_localsplus;
 #endif
+    return locals + (is_our_caller ? depth_below_exit(frame, code, stack) : 0);
+#endif
+}
 
 PyObject* frame_slot(PyObject* frame, Py_ssize_t index, int* owned)
 {

@@ -27,8 +27,9 @@ typedef struct Collector {
 int find_collector(PyObject* callbacks, Collector* out);
 
 /* The value in a frame's local slot, borrowed, or NULL. Sets `owned` to whether the slot counts as a reference.
-   Slots follow the order of co_varnames, the other co_cellvars, co_freevars, and what is known of the value stack. */
-Py_ssize_t frame_slot_count(PyObject* frame);
+   Slots follow the order of co_varnames, the other co_cellvars, co_freevars, and what is known of the value stack,
+   which is more for a frame that is in the middle of calling us. */
+Py_ssize_t frame_slot_count(PyObject* frame, int is_our_caller);
 PyObject* frame_slot(PyObject* frame, Py_ssize_t index, int* owned);
 
 /* The generator or coroutine that a frame belongs to, borrowed, or NULL. */

@@ -24,14 +24,16 @@ class Describer(Own):
         self._scale = weigh.Scale()
         self._warmed = warmed
 
-    def weigh(self, kind: str, holder: str, objects: Objects, shown: set[int]) -> Finding:
+    def weigh(
+        self, kind: str, holder: str, objects: Objects, shown: set[int], row: KnownHolder | None = None
+    ) -> Finding:
         """Return a finding with the amounts filled in."""
         weight = self._scale.weigh(objects, shown)
         made_at = (
             Counter(filter(None, map(sites.site_of, weight.counted))) if sites.is_recording() else Counter()
         )
         return Finding(
-            "leak" if kind == "first-use" and self._warmed else kind,
+            "leak" if kind == "first-use" and self._warmed and not (row and row.is_replaced) else kind,
             holder,
             fingerprint_of(holder),
             count=sum(count for _, count in weight.objects),
@@ -45,7 +47,7 @@ class Describer(Own):
         objects, chains = attribution.forest.objects, attribution.chains
         members = Objects(objects[node] for node in claim.targets())
         finding = self.weigh(
-            claim.kind, claim.holder, members, {id(objects[node]) for node in claim.subjects}
+            claim.kind, claim.holder, members, {id(objects[node]) for node in claim.subjects}, claim.row
         )
         end = largest_subject(attribution, claim)
         notes = []

@@ -49,8 +49,10 @@ def headline(report: ReportData) -> str:
     parts = []
     if alive := [f for f in shown if f.kind not in ("growth", "peak", "state")]:
         parts.append(_left_alive(alive))
-    if grown := [f for f in shown if f.kind == "growth"]:
-        parts.append(f"grew device memory by {_and(_bytes_by_device(grown) or ['an unknown amount'])}")
+    if sizes := _bytes_by_device([f for f in shown if f.kind == "growth"]):
+        parts.append(f"grew device memory by {_and(sizes)}")
+    for finding in [f for f in shown if f.kind == "growth" and not f.devices][:_MAX_LISTED]:
+        parts.append(f"grew {shorten(finding.holder, _MAX_NAME)} by {format_size(finding.nbytes)}")
     over = [d for d in report.devices if d.peak is not None and d.limit is not None and d.peak > d.limit]
     if any(f.kind == "peak" for f in shown):
         peaks = [f"{format_size(d.peak or 0)} on {shorten(d.device, 60)}" for d in over]
@@ -59,7 +61,8 @@ def headline(report: ReportData) -> str:
     if changed := [f.holder for f in shown if f.kind == "state"]:
         parts.append(f"left {_listing(changed)} changed")
     if not parts:
-        parts.append("was not fully measured" if report.unmeasured else "left no leak")
+        clean = "left no leak" if report.checked else "was not checked"
+        parts.append("was not fully measured" if report.unmeasured else clean)
     return f"{shorten(report.subject, _MAX_NAME)} {' and '.join(parts)}"
 
 

@@ -1,5 +1,6 @@
 """A fresh default graph for the length of a test: swapped in, not nested, so that `clear_session()` still works."""
 
+import collections
 import sys
 from typing import Any
 
@@ -36,6 +37,10 @@ def _successor(old: Any) -> Any:
     scope = read(old, private.GRAPH_COLLECTIONS).get(private.VARIABLE_SCOPE_KEY)
     if scope and _has_open_scope(old, scope[0].current_scope):
         read(graph, private.GRAPH_COLLECTIONS)[private.VARIABLE_SCOPE_KEY] = scope
+    # tf_keras numbers its layers per graph. Starting again would give a new layer the name of a long-lived one.
+    if (backend := sys.modules.get(private.TF_KERAS_BACKEND)) is not None:
+        counters = read(backend, private.TF_KERAS_COUNTERS)
+        counters[graph] = counters.setdefault(old, collections.defaultdict(int))
     return graph
 
 

@@ -17,6 +17,8 @@ class KnownHolder:
     """The attributes that hold, on instances that are older than the check. "*" is all of them."""
     variables_only: bool = False
     """Only variables are excused; a tensor held the same way is a leak."""
+    is_replaced: bool = False
+    """It keeps the latest value alone, so a new one after a warm-up is no growth."""
 
 
 _TF = "tensorflow.python"
@@ -120,6 +122,22 @@ BUILT_IN = (
         "tf_keras makes its scratch graph on first use.",
         "Call tf_keras.backend.clear_session().",
         "tf_keras 2.16 to 2.22",
+    ),
+    KnownHolder(
+        "keras.src.layers.layer.Layer",
+        "first-use",
+        "A long-lived layer keeps the losses of its latest call.",
+        versions="Keras 3",
+        attributes=("_losses",),
+        is_replaced=True,
+    ),
+    KnownHolder(
+        "tf_keras.src.engine.base_layer.Layer",
+        "first-use",
+        "A long-lived layer keeps the losses of its latest call, and a metric its latest result.",
+        versions="tf_keras 2.16 to 2.22",
+        attributes=("_thread_local", "_call_result"),
+        is_replaced=True,
     ),
     TRACES,
     KnownHolder(

@@ -288,3 +288,28 @@ def test_the_interpreter_exits_cleanly_with_a_mark_open():
     script = "from leakcheck.heap.marks import open_mark; a = open_mark((list,)); b = [open_mark((list,))]; b.append(b)"
     done = subprocess.run([sys.executable, "-X", "dev", "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_value_being_returned_from_a_with_block_is_accounted_for():
+    class Looks:
+        def __enter__(self):
+            return self
+
+        def __exit__(self, *error):
+            query = Query()
+            query.frame_level = lambda frame: Level.EXEMPT
+            chains, node = chains_to(self.reference, query)
+            seen.append((chains.forest.levels[node], chains.forest.excess[node]))
+
+    def make(looks):
+        token = Token()
+        looks.reference = weakref.ref(token)
+        return token
+
+    def returns():
+        with Looks() as looks:
+            return make(looks)
+
+    seen = []
+    returns()
+    assert seen == [(Level.EXEMPT, 0)]
