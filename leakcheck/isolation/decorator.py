@@ -10,7 +10,7 @@ import sys
 import unittest
 from collections.abc import Callable
 from contextlib import suppress
-from types import FrameType
+from types import FrameType, FunctionType
 from typing import Any, Literal, TypeVar, overload
 
 from leakcheck.isolation import here
@@ -125,6 +125,23 @@ class _Claim:
     def __set_name__(self, owner: type, name: str) -> None:
         delattr(owner, name)
         _take_over_run(owner)
+        # A decorator that does not use functools.wraps, as `combinations.generate` does not, drops the mark.
+        for method_name, method in vars(owner).items():
+            if inspect.isfunction(method) and not hasattr(method, MARK):
+                for inner in _enclosed_functions(method):
+                    if hasattr(inner, MARK) and method_name.startswith(inner.__name__):
+                        setattr(method, MARK, getattr(inner, MARK))
+                        break
+
+
+def _enclosed_functions(function: FunctionType) -> list[FunctionType]:
+    found = [function]
+    for each in found:
+        for cell in each.__closure__ or ():
+            with suppress(ValueError):  # an empty cell
+                if type(cell.cell_contents) is FunctionType and cell.cell_contents not in found:
+                    found.append(cell.cell_contents)
+    return found
 
 
 def _claim_enclosing_class(frame: FrameType) -> None:

@@ -76,7 +76,8 @@ def call_in_child(
     """Stand in for a call of an isolated function that no runner has taken over."""
     __tracebackhide__ = True
     events: list[tuple[str, Any]] = []
-    case = args[0] if args and isinstance(args[0], unittest.TestCase) else None
+    first = args[0] if args else kwargs.get("self")
+    case = first if isinstance(first, unittest.TestCase) else None
     try:
         if case is not None and here.options is None:
             options = options.over(options_of(case) or Options())

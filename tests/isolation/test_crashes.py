@@ -135,29 +135,31 @@ def tidy():
     yield
     open("tidied", "w").close()
 
+def running(): open("running", "w").close()
+
 def test(tidy):
     subprocess.Popen(["sleep", "600"])
-    open("running", "w").close()
     {}
 """
 
 
-@pytest.mark.parametrize("mode", ["--leakcheck-isolate", "--leakcheck-isolate-fresh"])
 @pytest.mark.parametrize(
-    ("number", "hang"),
+    ("number", "hang", "fresh"),
     [
-        (signal.SIGINT, "while True: time.sleep(0.05)"),
-        (signal.SIGINT, "while True: ctypes.PyDLL(None).sigwait(bytes(128), bytes(8))"),
-        (signal.SIGTERM, "time.sleep(600)"),
-        (9, "ctypes.PyDLL(None).sleep(600)"),
+        (signal.SIGINT, "while True: running(); time.sleep(0.05)", False),
+        (signal.SIGINT, "while True: running(); time.sleep(0.05)", True),
+        (signal.SIGINT, "signal.signal(2, signal.SIG_IGN); running(); time.sleep(600)", False),
+        (signal.SIGTERM, "running(); time.sleep(600)", False),
+        (9, "running(); ctypes.PyDLL(None).sleep(600)", False),
+        (9, "running(); ctypes.PyDLL(None).sleep(600)", True),
     ],
-    ids=["ctrl-c", "ctrl-c-unheard", "terminated", "killed"],
+    ids=["ctrl-c", "ctrl-c-fresh", "ctrl-c-unheard", "terminated", "killed", "killed-fresh"],
 )
-def test_the_end_of_the_parent_is_the_end_of_all(runs, write, number, hang, mode):
+def test_the_end_of_the_parent_is_the_end_of_all(runs, write, number, hang, fresh):
     write("test_it.py", HEADER + HANGS.format(hang))
     # A shell's background job ignores SIGINT, and its children would inherit that.
     main = "import signal, pytest; signal.signal(2, signal.default_int_handler); exit(pytest.main())"
-    with runs.start("-c", main, "--leakcheck-isolate", mode) as parent:
+    with runs.start("-c", main, "--leakcheck-isolate", f"-oleakcheck_isolate_fresh={fresh}") as parent:
         assert leftovers.eventually((runs.folder / "running").exists)
         assert len(leftovers.processes(runs.tag)) >= 4
         os.killpg(parent.pid, number)

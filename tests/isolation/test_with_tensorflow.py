@@ -139,6 +139,8 @@ def test_caps_on_a_gpu_under_tf_test_main(runs, write, python):
         f"""
         import os, leakcheck
         import tensorflow as tf
+        from absl.testing import parameterized
+        from tensorflow.python.framework import combinations
         from leakcheck.isolation import here
         {fake_gpu.loader().strip()}
         if os.path.exists("public"):
@@ -178,6 +180,13 @@ def test_caps_on_a_gpu_under_tf_test_main(runs, write, python):
             @leakcheck.isolated(memory_limit="17MiB")
             def test_f_capped(self): pass
 
+        class Generated(parameterized.TestCase):
+            def setUp(self): assert here.options
+
+            @combinations.generate(combinations.combine(mode=["graph"]))
+            @leakcheck.isolated
+            def test(self): assert not tf.executing_eagerly()
+
         if __name__ == "__main__":
             tf.test.main()
         """,
@@ -185,7 +194,7 @@ def test_caps_on_a_gpu_under_tf_test_main(runs, write, python):
     run = python(script, cwd=runs.folder, env=runs.env | {"FAKE_GPU_MIB": "16"}, timeout=600)
     runs.assert_nothing_left()
     output = run.stdout + run.stderr
-    assert "FAILED (failures=1, errors=2, skipped=1)" in output, output
+    assert "Ran 10 tests" in output and "FAILED (failures=1, errors=2, skipped=1)" in output, output
     assert "LeakError: " in output and ".KEPT" in output
     assert "8.0 MiB did not take effect on GPU:0: its allocator's limit is 16.0 MiB" in output
     assert "4.0 MiB did not take effect on GPU:0: it allocated more than that" in output
