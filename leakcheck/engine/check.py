@@ -114,7 +114,9 @@ class Check(Own):
 
     def restore_graph(self) -> None:
         if self._graph is not None:
-            self._graph.restore()
+            # Whoever remembered the default graph has ours, and without us would have had an old one.
+            if (empty := self._graph.restore()) is not None:
+                self.lent.objects.update([empty])
             self._graph = None
 
     @contextlib.contextmanager

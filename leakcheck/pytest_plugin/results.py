@@ -32,6 +32,7 @@ class Results:
         self._run = Run(self._settings.baseline)
         self._counts = Counter[str]()
         self._failed: set[str] = set()
+        self._to_be_rerun: set[str] = set()
         self._report: ReportData | None = None
         self._stale: list[Entry] = []
         self._lines: list[str] = []
@@ -40,7 +41,11 @@ class Results:
     def add(self, report: pytest.TestReport) -> None:
         if report.failed:
             self._failed.add(report.nodeid)
-        if report.when != "teardown":
+        if report.when == "setup":
+            self._to_be_rerun.discard(report.nodeid)
+        if str(report.outcome) == "rerun":  # pytest-rerunfailures: only the last attempt counts
+            self._to_be_rerun.add(report.nodeid)
+        if report.when != "teardown" or report.nodeid in self._to_be_rerun:
             return
         news = message.unpack(report.leakcheck) if hasattr(report, "leakcheck") else None
         self._run.saw_test(

@@ -112,12 +112,13 @@ class FreshGraph(Own):
             setattr(stack, GLOBAL_GRAPH, fresh)
             self.swapped = True
 
-    def restore(self) -> None:
-        """Put the old graph back. Doing so twice is harmless."""
+    def restore(self) -> Any:
+        """Put the old graph back, and return the fresh one if it was made and has no ops."""
         if not self.swapped:
-            return
+            return None
         self.swapped = False
-        stack, old, self._old = need("graph_stack"), self._old, None
+        fresh, old, self._old = global_graph(), self._old, None
         # With no old graph there is no list of scopes to share, so a scope that is still open keeps its graph.
         if old is not None or not strategy_scopes():
-            setattr(stack, GLOBAL_GRAPH, old)
+            setattr(need("graph_stack"), GLOBAL_GRAPH, old)
+        return fresh if fresh is not None and not fresh.version else None

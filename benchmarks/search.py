@@ -1,0 +1,88 @@
+"""The path search and the census beside their peers, and how they grow with the heap. Memory needs Linux."""
+
+import contextlib
+import gc
+import re
+import sys
+import types
+from pathlib import Path
+
+from timing import header, seconds, show  # isort: skip  it quietens TensorFlow
+
+import keras
+import objgraph
+import tensorflow as tf
+
+import leakcheck
+from leakcheck.heap import collector
+from leakcheck.tf import kinds
+
+app = sys.modules["app"] = types.ModuleType("app")
+
+
+def by_isinstance():
+    wanted = (tf.Tensor, tf.Variable, tf.Graph)
+    return [item for item in gc.get_objects() if isinstance(item, wanted)]
+
+
+def failing(holders):
+    """Return a test that leaves one tensor under each of so many globals."""
+
+    @leakcheck.assert_no_new_tensors
+    def test():
+        vars(app).update({f"holder{n}": [tf.constant([n])] for n in range(holders)})
+
+    def run():
+        with contextlib.suppress(leakcheck.LeakError):
+            test()
+
+    return run
+
+
+def resident(field):
+    return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
+
+
+def extra_memory(function):
+    Path("/proc/self/clear_refs").write_text("5")  # resets this process's own peak
+    before = resident("VmRSS")
+    function()
+    return resident("VmHWM") - before
+
+
+def main():
+    app.MODEL = keras.Sequential([keras.Input((8,)), keras.layers.Dense(8)])
+    gc.collect()
+    count = len(gc.get_objects())
+    print(f"TensorFlow {tf.__version__}, {count:,} tracked objects")
+    header("peer")
+
+    def weight():
+        return app.MODEL.layers[0].kernel.value
+
+    theirs = seconds(lambda: objgraph.find_backref_chain(weight(), objgraph.is_proper_module), 3)
+    show("why_alive, against objgraph", seconds(lambda: leakcheck.why_alive(weight()), 9), theirs, 30)
+    theirs = seconds(by_isinstance, 9)
+    show("census() with holders, against isinstance", seconds(leakcheck.census, 9), theirs, 10)
+    show("  its scan alone", seconds(lambda: collector.instances(kinds.kinds().memory), 9), theirs, 10)
+    one = seconds(failing(1), 9)
+    body = seconds(lambda: [tf.constant([n]) for n in range(1000)], 9)
+    show("1,000 holders, against one", seconds(failing(1000), 9) - body, one, 2, at_most=True)
+
+    app.BALLAST = [{"items": [n]} for n in range((4_000_000 - count) // 2)]
+    gc.collect()
+    large = len(gc.get_objects())
+    print(
+        f"At {large:,} objects the search takes {extra_memory(failing(1)) / large:.1f} bytes an object (target < 64)"
+    )
+    show(
+        "failing test there, against the small heap",
+        seconds(failing(1), 5),
+        one,
+        round(large / count),
+        at_most=True,
+    )
+
+
+if __name__ == "__main__":
+    main()

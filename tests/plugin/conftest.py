@@ -1,0 +1,58 @@
+import json
+import re
+from typing import NamedTuple
+
+import pytest
+
+APP = """
+import tensorflow as tf
+
+KEPT, OTHER, LAZY = [], [], None
+
+def leak(into=KEPT, size=2):
+    into.append(tf.ones([size]))
+"""
+
+
+class Session(NamedTuple):
+    code: int
+    text: str
+    outcomes: dict
+    report: dict | None
+
+    @property
+    def not_passed(self):
+        return {test: outcome for test, outcome in self.outcomes.items() if outcome != "PASSED"}
+
+    @property
+    def summary(self):
+        return re.search(r"=+ leakcheck =+\n(.*?)\n(?:Wrote|=)", self.text, re.DOTALL)[1].strip()
+
+    def blamed(self, kind):
+        found = [f for f in self.report["findings"] if f["kind"] == kind]
+        return {f["holder"]: [test.partition("::")[2] for test in f.get("tests", ())] for f in found}
+
+
+@pytest.fixture
+def session(python, write, tmp_path):
+    """Runs a real pytest session in `tmp_path`, where `app.leak()` leaks."""
+    write("app.py", APP)
+    write("pytest.ini", "[pytest]")
+
+    def run(*arguments, shuffle=False, json_flag=True):
+        path = tmp_path / "report.json"
+        path.unlink(missing_ok=True)
+        fixed = ["-rA", "-p", "no:hypothesispytest", "-o", "asyncio_default_fixture_loop_scope=function"]
+        fixed += ["-p", "no:randomly"] * (not shuffle) + ["--leakcheck-json=report.json"] * json_flag
+        done = python("-m", "pytest", *fixed, *arguments, cwd=tmp_path)
+        text = done.stdout + done.stderr
+        outcomes = {}
+        for outcome, test in re.findall(
+            r"^(PASSED|FAILED|ERROR|XFAIL|XPASS) \S+?::(\S+)", text, re.MULTILINE
+        ):
+            outcomes[test] = f"{outcomes[test]} {outcome}" if test in outcomes else outcome
+        return Session(
+            done.returncode, text, outcomes, json.loads(path.read_text()) if path.exists() else None
+        )
+
+    return run
