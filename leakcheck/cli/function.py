@@ -56,6 +56,8 @@ def run_function(arguments: Arguments, options: Options, terminal: Terminal) -> 
 
 def _call(function: Callable[[], Any]) -> None:
     result = function()
+    if inspect.isgenerator(result) or inspect.isasyncgen(result):
+        raise UsageError("the target is a generator function, so a call runs nothing: wrap it in a loop")
     if inspect.iscoroutine(result):
         asyncio.run(result)
 
@@ -80,10 +82,6 @@ def _load(target: str) -> Callable[[], Any]:
         found = getattr(found, part)
     if not callable(found):
         raise UsageError(f"{target} is not a function: its type is {type(found).__name__}")
-    if inspect.isgeneratorfunction(found) or inspect.isasyncgenfunction(found):
-        raise UsageError(
-            f"{target} is a generator function, so calling it runs nothing: loop over it in a function"
-        )
     try:
         inspect.signature(found, follow_wrapped=False).bind()
     except TypeError as error:

@@ -44,6 +44,7 @@ class Background(Own):
         self._on_sample = on_sample
         self._started = time.perf_counter()
         self._clock = 0.0
+        self._own_seconds = 0.0  # left out, so that rates are those of the program alone
         self._stopping = False
         self._running = _thread.allocate_lock()
         self._running.acquire()
@@ -51,7 +52,7 @@ class Background(Own):
         _thread.start_new_thread(self._run, ())
 
     def _now(self) -> Moment:
-        return Moment(self._clock, round(time.perf_counter() - self._started, 3))
+        return Moment(self._clock, round(time.perf_counter() - self._started - self._own_seconds, 3))
 
     def _run(self) -> None:
         try:
@@ -62,8 +63,10 @@ class Background(Own):
                 if activity.since_last_asked():
                     self._clock += _TICK
                     if self._sampler.is_due((moment := self._now()).clock):
+                        started = time.thread_time()
                         with _undisturbed():
                             self._sampler.sample(moment)
+                        self._own_seconds += time.thread_time() - started
                         self._on_sample(moment)
                 time.sleep(_TICK)
         finally:

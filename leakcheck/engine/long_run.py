@@ -7,14 +7,15 @@ from leakcheck.engine.gauges import PROCESS
 from leakcheck.engine.history import History, HolderHistory, Track
 from leakcheck.engine.options import Options
 from leakcheck.engine.snapshot import Holder
-from leakcheck.engine.trend import MIN_RISES
+from leakcheck.engine.trend import MIN_RISES, Trend
 from leakcheck.render.amounts import format_count, format_number
 from leakcheck.render.text import ranked
 from leakcheck.report import Finding, Rate, ReportData, Series, fingerprint_of
 from leakcheck.sizes import format_size
 
-_CHUNK = 256  # what an allocator may add to each tensor
+_DEVICE_OVERHEAD, _PROCESS_OVERHEAD = 256, 2048  # what each tensor may take besides its elements
 _DEVICE_NOISE = 2**20  # of a level that counts whole chunks, or is read while work is in flight
+_TEMPORARIES = 10
 _PROCESS_NOISE = 2 * 2**20
 
 _SWELLING_HINT = (
@@ -120,17 +121,14 @@ class LongRun:
             is_exact = settled is not None and settled.get(name) == "exact"
             trend = track.trend(_PROCESS_NOISE if name == PROCESS else 0 if is_exact else _DEVICE_NOISE)
             series.append(track.series(name, "bytes", self._axis, trend))
-            if trend.name != "growing" or not (excess := _unexplained(track.slope(trend), explained)):
-                continue
-            if (
-                name == PROCESS and settled is None
-            ):  # garbage and loading data do the same, so it is no verdict
-                remarks.append(
-                    f"Process memory grows by {format_size(excess)} per {self._axis}. {_PROCESS_HINT}"
-                )
-            else:
+            overhead = _PROCESS_OVERHEAD if name == PROCESS else _DEVICE_OVERHEAD
+            excess = _unexplained(track.slope(trend), explained, overhead) if trend.name == "growing" else 0
+            if excess and (name != PROCESS or settled is not None):
                 explained.append(growth := self._growth_of_level(name, track, excess))
                 entries.append((self._options.ignores(growth.fingerprint, name), growth))
+            elif excess and _is_steady(track, trend, objects):  # loading data does the same, so no verdict
+                pace = f"{format_size(excess)} per {self._axis}"
+                remarks.append(f"Process memory grows by {pace}. {_PROCESS_HINT}")
         return ReportData(
             subject,
             findings=tuple(ranked(tuple(finding for ignored, finding in entries if not ignored))),
@@ -153,12 +151,21 @@ class LongRun:
         )
 
 
-def _unexplained(slope: float, findings: Iterable[Finding]) -> float:
+def _is_steady(track: Track, trend: Trend, objects: Track) -> bool:
+    """Whether the level rose all along its last stretch, while nothing was being built or traced."""
+    counts = objects.values[trend.first :]
+    if max(counts) - min(counts) > _TEMPORARIES:
+        return False
+    slopes = [track.slope(Trend("", index, index + 1)) for index in range(trend.first, trend.last)]
+    return len(slopes) >= MIN_RISES and sorted(slopes)[len(slopes) // 4] > track.slope(trend) / 2
+
+
+def _unexplained(slope: float, findings: Iterable[Finding], overhead: int) -> float:
     """Return the part of `slope` that the findings do not account for, if it is clearly there."""
     accounted = 0.0
     for finding in findings:
         if finding.kind == "library" or not finding.nbytes or "graph" in dict(finding.objects):
             return 0.0  # graphs, strings and resources hold memory that cannot be weighed
         if finding.rate:
-            accounted += finding.rate.nbytes + _CHUNK * finding.rate.count
+            accounted += finding.rate.nbytes + overhead * finding.rate.count
     return slope - accounted if slope > 2 * accounted else 0.0

@@ -19,6 +19,7 @@ from leakcheck.tf import kinds, sampled
 
 _CLOSEST = 1.03  # samples are at least this factor apart, so a run of weeks keeps a few hundred
 _WHOLE_FACTOR, _WHOLE_SHARE = 2.5, 0.005
+_CROWD, _CROWDED_FACTOR = 5000, 3.0
 
 
 class Pace(NamedTuple):
@@ -56,6 +57,7 @@ class Sampler(Own):
 
     def __init__(self, axis: str, pace: Pace, options: Options) -> None:
         self._axis, self._pace, self._options = axis, pace, options
+        self.sample_count = self.object_count = 0
         self._history = History()
         self._gauges = Gauges(options.devices)
         self._near_cost, self._whole_cost = _Cost(), _Cost()
@@ -68,17 +70,12 @@ class Sampler(Own):
         self._is_rising = False
         self._failure = ""
 
-    @property
-    def sample_count(self) -> int:
-        return len(self._history.objects.values)
-
-    @property
-    def object_count(self) -> int:
-        return self._history.objects.values[-1] if self.sample_count else 0
-
     def is_due(self, clock: float) -> bool:
         share = self._pace.share_while_rising if self._is_rising else self._pace.share
-        return self._near_cost.is_due(clock, self._pace.factor, share)
+        # A sample costs as much as there are objects. At the usual pace, a fast leak would be swamped.
+        is_crowded = self.object_count > _CROWD and self.sample_count > MIN_SAMPLES
+        factor = _CROWDED_FACTOR if is_crowded else self._pace.factor
+        return self._near_cost.is_due(clock, factor, share)
 
     def sample(self, moment: Moment) -> None:
         if sampled.is_imported():
@@ -115,9 +112,10 @@ class Sampler(Own):
             self._far, self._searched, self._searched_ops = far, WeakObjects(snapshot.rest), ops
         elif is_unchanged:
             holdings = {**self._far, **holdings}
-        before = self.object_count
         self._history.add(moment, holdings, levels, is_whole=is_whole or is_unchanged, is_last=is_last)
-        self._is_rising = self.object_count > before
+        counts = self._history.objects.values
+        self._is_rising = counts[-1] > self.object_count
+        self.sample_count, self.object_count = len(counts), counts[-1]
         self._seen = WeakObjects(snapshot.everything)
         self._near_cost.note(moment.clock, time.thread_time() - started - whole_seconds)
         return snapshot
@@ -136,6 +134,8 @@ class Sampler(Own):
         if not sampled.is_imported():
             return replace(report, unmeasured=(Unmeasured(subject, "It never imported TensorFlow."),))
         try:
+            if lists_all:  # the program is over, and what these caches hold is nothing to it
+                kinds.clear_caches()
             snapshot = self._take(moment, ended_frames or Objects(), is_last=True)
             run = LongRun(self._history, self._axis, self._options)
             settled = self._gauges.readers if self._pace.settles else None

@@ -14,6 +14,7 @@ from leakcheck.sizes import format_size
 
 MAX_FILE_BYTES = 64 * 2**20
 MAX_NESTING = 32
+MAX_CONTAINERS = 2_000_000
 
 StrPath = str | os.PathLike[str]
 
@@ -79,7 +80,7 @@ def write_atomically(path: StrPath, data: str | bytes) -> None:
 def read_json(path: StrPath) -> object:
     """Return the JSON value in a file, or raise `FileFormatError`, also for a file that cannot be opened.
 
-    It may be UTF-8, UTF-16 or UTF-32, with any line ends, up to MAX_FILE_BYTES long and MAX_NESTING deep.
+    It may be UTF-8, UTF-16 or UTF-32, with any line ends, within the limits at the top of this module.
     """
     try:
         with open(path, "rb") as stream:
@@ -111,32 +112,32 @@ def _decode(raw: bytes) -> str:
 def _parse(text: str) -> object:
     if not text.strip():
         raise ValueError("is empty")
-    deepest, last = _nesting(text)
-    if deepest > MAX_NESTING:
-        raise ValueError(f"is nested deeper than the limit of {MAX_NESTING} levels")
+    unclosed = _check_brackets(text)
     try:
         return json.loads(text, object_pairs_hook=_object, parse_int=_integer, parse_constant=_constant)
     except json.JSONDecodeError as error:
         where = f"line {error.lineno}, column {error.colno}"
         if error.msg == "Extra data":
             raise ValueError(f"has more after the end of its JSON, at {where}: keep one to a file") from None
-        if last > 0 and "\n" not in text[error.pos :].rstrip():
+        if unclosed > 0 and "\n" not in text[error.pos :].rstrip():
             raise ValueError(f"is truncated: its JSON stops unfinished at {where}") from None
         raise ValueError(f"is not valid JSON: {error.msg.removesuffix(' at').lower()} at {where}") from None
 
 
-def _nesting(text: str) -> tuple[int, int]:
-    """Return the greatest and the final depth of brackets outside strings. The JSON parser would recurse."""
+def _check_brackets(text: str) -> int:
+    """Enforce the limits before the parser recurses or allocates. Return how many brackets stay open."""
     structure = _ESCAPE.sub(b"", text.encode("utf-8")).translate(None, _NOT_STRUCTURE)
     brackets = b"".join(structure.replace(b'""', b"").split(b'"')[::2])
-    deepest = depth = 0
+    depth = 0
     for start in range(0, len(brackets), 65536):
         steps = map(_DEPTH_STEP.__getitem__, brackets[start : start + 65536])
         depths = list(accumulate(steps, initial=depth))
-        deepest, depth = max(deepest, max(depths)), depths[-1]
-        if deepest > MAX_NESTING:
-            break
-    return deepest, depth
+        depth = depths[-1]
+        if max(depths) > MAX_NESTING:
+            raise ValueError(f"is nested deeper than the limit of {MAX_NESTING} levels")
+        if len(brackets) > 2 * MAX_CONTAINERS:
+            raise ValueError(f"has more lists and objects than the limit of {MAX_CONTAINERS:,}")
+    return depth
 
 
 def _object(pairs: list[tuple[str, object]]) -> dict[str, object]:

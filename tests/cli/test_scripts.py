@@ -97,6 +97,15 @@ def test_running_out_of_device_memory_gives_the_report(report, write):
     assert [series.trend for series in result.report.series if series.name == "GPU:0"] == ["growing"]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="process memory needs Linux or psutil")
+def test_process_memory_that_grows_in_a_script_is_a_note_and_no_verdict(report, script):
+    result = report(
+        script("KEPT = [(float(tf.ones([]) * 2), b'x' * (200_000 + step)) for step in steps(600)]")
+    )
+    assert result.returncode == 0
+    assert [note[:20] for note in result.report.notes] == ["Process memory grows"], result.stdout
+
+
 def test_a_leak_that_only_native_code_holds_is_found(report, script):
     name = script("""
         import ctypes
@@ -117,7 +126,8 @@ def test_a_program_sees_what_python_would_show_it(write, tmp_path, target):
         class Point: pass
         pickle.dumps(Point())
         names = [__name__, __file__, __package__, __spec__ and __spec__.name, sorted(globals())]
-        print(json.dumps([names, sys.argv, sys.path[0], threading.active_count(), "tensorflow" in sys.modules]))
+        state = [sys.argv, sys.path[0], threading.active_count(), "tensorflow" in sys.modules]
+        print(json.dumps([names, state]))
         sys.stdout.flush()
         if hasattr(os, "fork") and os.fork() == 0:
             sys.exit()

@@ -44,6 +44,7 @@ def test_every_encoding_and_line_end_reads_the_same(tmp_path, encoding, mark, ne
         (b"[NaN]", "has the number NaN, which JSON does not allow"),
         pytest.param(b"1" * 100_000, "has a number of 100000 digits", id="digits"),
         pytest.param(b"[" * 1_000_000, "is nested deeper than the limit of 32 levels", id="deep"),
+        pytest.param(b"[]" * 2_000_001, "has more lists and objects than the limit of 2,000,000", id="wide"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_cause(tmp_path, content, cause):
