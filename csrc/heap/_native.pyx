@@ -4,7 +4,7 @@
 import gc
 from types import FrameType, GetSetDescriptorType
 
-from cpython.object cimport PyObject, PyTypeObject
+from cpython.object cimport Py_TYPE, PyObject, PyTypeObject
 from libc.stdint cimport int64_t, uint8_t
 from libcpp.vector cimport vector
 
@@ -30,6 +30,7 @@ cdef extern from "bracket.h" namespace "leakcheck":
 
 
 cdef extern from "census.h" namespace "leakcheck":
+    bint derives_from_any(PyTypeObject*, object)
     int census_of_heap(const Collector&, object, object) except -1
     int census_of_list(object, object, object) except -1
 
@@ -153,6 +154,13 @@ def pick_instances(tuple types not None, found, list tracked=None):
         census_of_heap(collector()[0], types, as_list(found))
     else:
         census_of_list(tracked, types, as_list(found))
+
+
+def is_a(item, types):
+    if not isinstance(types, tuple):
+        types = (types,)
+    require_types(types)
+    return derives_from_any(Py_TYPE(item), types)
 
 
 def frame_slots(frame):

@@ -14,65 +14,82 @@ class AddressMap {
 public:
     uint32_t get(const void* address) const
     {
-        const Entry& entry = directory_[position(page_of(address))];
-        return entry.slots ? entry.slots[slot_of(address)] : 0;
+        const Region& region = directory_[position(region_of(address))];
+        const uint32_t* page = region.pages ? region.pages[page_of(address)] : nullptr;
+        return page ? page[slot_of(address)] : 0;
     }
 
+    // The slot never moves.
     uint32_t& at(const void* address)
     {
-        Entry* entry = &directory_[position(page_of(address))];
-        if (!entry->slots) {
-            entry = add(page_of(address));
+        Region* region = &directory_[position(region_of(address))];
+        if (!region->pages) {
+            region = add_region(region_of(address));
         }
-        return entry->slots[slot_of(address)];
+        uint32_t*& page = region->pages[page_of(address)];
+        if (!page) {
+            page = add_page();
+        }
+        return page[slot_of(address)];
     }
 
 private:
     static constexpr int SLOT_BITS = 5;
     static constexpr int PAGE_BITS = 12;
+    static constexpr int REGION_BITS = 20;
     static constexpr size_t SLOTS = size_t{1} << (PAGE_BITS - SLOT_BITS);
+    static constexpr size_t PAGES = size_t{1} << (REGION_BITS - PAGE_BITS);
     static constexpr size_t PAGES_PER_BLOCK = 32;
 
-    struct Entry {
-        uintptr_t page = 0;
-        uint32_t* slots = nullptr;
+    struct Region {
+        uintptr_t number = 0;
+        std::unique_ptr<uint32_t*[]> pages;
     };
 
-    static uintptr_t page_of(const void* address) { return reinterpret_cast<uintptr_t>(address) >> PAGE_BITS; }
-    static size_t slot_of(const void* address) { return (reinterpret_cast<uintptr_t>(address) >> SLOT_BITS) % SLOTS; }
+    static uintptr_t bits(const void* address) { return reinterpret_cast<uintptr_t>(address); }
+    static uintptr_t region_of(const void* address) { return bits(address) >> REGION_BITS; }
+    static size_t page_of(const void* address) { return (bits(address) >> PAGE_BITS) % PAGES; }
+    static size_t slot_of(const void* address) { return (bits(address) >> SLOT_BITS) % SLOTS; }
 
-    size_t position(uintptr_t page) const
+    size_t position(uintptr_t number) const
     {
-        size_t index = static_cast<size_t>((uint64_t{page} * 0x9E3779B97F4A7C15u) >> 32) & mask_;
-        while (directory_[index].slots && directory_[index].page != page) {
+        size_t index = static_cast<size_t>((uint64_t{number} * 0x9E3779B97F4A7C15u) >> 32) & mask_;
+        while (directory_[index].pages && directory_[index].number != number) {
             index = (index + 1) & mask_;
         }
         return index;
     }
 
-    Entry* add(uintptr_t page)
+    Region* add_region(uintptr_t number)
     {
-        if (2 * pages_ >= mask_) {
-            std::vector<Entry> old(2 * directory_.size());
+        if (4 * regions_ >= mask_) {
+            std::vector<Region> old(2 * directory_.size());
             old.swap(directory_);
             mask_ = directory_.size() - 1;
-            for (const Entry& entry : old) {
-                if (entry.slots) {
-                    directory_[position(entry.page)] = entry;
+            for (Region& region : old) {
+                if (region.pages) {
+                    directory_[position(region.number)] = std::move(region);
                 }
             }
         }
+        Region* region = &directory_[position(number)];
+        *region = {number, std::make_unique<uint32_t*[]>(PAGES)};
+        regions_++;
+        return region;
+    }
+
+    uint32_t* add_page()
+    {
         if (pages_ % PAGES_PER_BLOCK == 0) {
             blocks_.push_back(std::make_unique<uint32_t[]>(SLOTS * PAGES_PER_BLOCK));
         }
-        Entry* entry = &directory_[position(page)];
-        *entry = {page, blocks_.back().get() + SLOTS * (pages_++ % PAGES_PER_BLOCK)};
-        return entry;
+        return blocks_.back().get() + SLOTS * (pages_++ % PAGES_PER_BLOCK);
     }
 
-    std::vector<Entry> directory_ = std::vector<Entry>(64);
+    std::vector<Region> directory_ = std::vector<Region>(64);
     std::vector<std::unique_ptr<uint32_t[]>> blocks_;
     size_t mask_ = 63;
+    size_t regions_ = 0;
     size_t pages_ = 0;
 };
 

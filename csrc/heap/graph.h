@@ -73,9 +73,12 @@ public:
         return id && nodes_[id].object == object ? id : 0;
     }
 
-    NodeId add(PyObject* object)
+    NodeId add(PyObject* object) { return add(object, ids_.at(object)); }
+
+    // Adding in two steps lets the caller fetch the slots of a whole batch at once.
+    NodeId* slot_of(PyObject* object) { return &ids_.at(object); }
+    NodeId add(PyObject* object, NodeId& id)
     {
-        NodeId& id = ids_.at(object);
         if (!id) {
             if (nodes_.size() == UINT32_MAX) {
                 throw std::bad_alloc();
@@ -88,17 +91,15 @@ public:
         return id;
     }
 
-    // Adds a referent if it can lead anywhere or is looked for. Most are strings and numbers, which are neither.
-    NodeId add_referent(PyObject* object)
+    // Whether a referent can lead anywhere or is looked for. Most are strings and numbers, which are neither.
+    bool matters(PyObject* object)
     {
         if (is_container(object)) {
-            return add(object);
+            return true;
         }
         uint8_t traits = traits_of(object);
-        if ((traits & Node::TARGET) || ((traits & Node::ARRAY) && as_array(object).holds_anything())) {
-            return add(object);
-        }
-        return has_leaves_ ? find(object) : 0;
+        return (traits & Node::TARGET) || ((traits & Node::ARRAY) && as_array(object).holds_anything())
+               || (has_leaves_ && find(object));
     }
 
     // Adds an object that the caller names, of whatever type.
@@ -111,6 +112,9 @@ public:
     static bool is_container(PyObject* object)
     {
         PyTypeObject* type = Py_TYPE(object);
+        if (type == &PyType_Type) {  // what its tp_is_gc does, without the call
+            return reinterpret_cast<PyTypeObject*>(object)->tp_flags & Py_TPFLAGS_HEAPTYPE;
+        }
         return (type->tp_flags & Py_TPFLAGS_HAVE_GC) && (!type->tp_is_gc || type->tp_is_gc(object));
     }
 
@@ -132,7 +136,7 @@ private:
     const TypeRules& rules_;
     Buffer<Node> nodes_;
     AddressMap ids_;
-    TypeCache<1024> traits_;
+    TypeCache<2048> traits_;
     bool has_leaves_ = false;
 };
 

@@ -7,6 +7,25 @@ namespace leakcheck {
 namespace {
 // Deep enough for a holder, its __dict__, a table in that and an entry of the table.
 constexpr uint8_t LOCAL_DEPTH = 3;
+
+void prefetch_lines(const void* start, int first, int last)
+{
+    for (int line = first; line <= last; line++) {
+        prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(start) + static_cast<uintptr_t>(line * 64)));
+    }
+}
+
+// The collector's header lies in front of an object, and a function's fields go on for two cache lines.
+void prefetch_object(PyObject* object) { prefetch_lines(reinterpret_cast<char*>(object) - 16, 0, 2); }
+
+void prefetch_contents(PyObject* object)
+{
+    if (PyDict_CheckExact(object)) {
+        prefetch_lines(reinterpret_cast<PyDictObject*>(object)->ma_keys, 0, 2);
+    } else if (PyList_CheckExact(object)) {
+        prefetch(reinterpret_cast<PyListObject*>(object)->ob_item);
+    }
+}
 }  // namespace
 
 void Search::add_target(PyObject* object)
@@ -92,34 +111,39 @@ void Search::follow_noted()
 {
     size_t count = noted_count_;
     noted_count_ = 0;
+    // Each pass starts the memory fetches that the next one needs.
+    NodeId* slots[BATCH];
+    size_t kept = 0;
     for (size_t i = 0; i < count; i++) {
-        const Edge& edge = noted_[i];
-        NodeId to = scope_ == Scope::LOCAL ? admit_locally(edge) : graph_.add_referent(edge.to);
-        if (to) {
-            Node& node = graph_[to];
-            node.found += edge.counts;
-            if (level_ != NEVER && !node.reached()) {
-                follow(edge.from, to);
-            }
+        if (graph_.matters(noted_[i].to) && (scope_ != Scope::LOCAL || admits_locally(noted_[i]))) {
+            prefetch(slots[kept] = graph_.slot_of(noted_[i].to));
+            noted_[kept++] = noted_[i];
+        }
+    }
+    for (size_t i = 0; i < kept; i++) {
+        prefetch(&graph_[graph_.add(noted_[i].to, *slots[i])]);
+    }
+    for (size_t i = 0; i < kept; i++) {
+        Node& node = graph_[*slots[i]];
+        node.found += noted_[i].counts;
+        if (level_ != NEVER && !node.reached()) {
+            follow(noted_[i].from, *slots[i]);
         }
     }
 }
 
 // An old object with one reference belongs to whoever was seen to hold it, so it may join without a look at the heap.
-NodeId Search::admit_locally(const Edge& edge)
+bool Search::admits_locally(const Edge& edge)
 {
-    if (NodeId known = graph_.find(edge.to)) {
-        return known;
+    if (graph_.find(edge.to)) {
+        return true;
     }
     uint8_t depth = graph_[edge.from].depth;
     if (!edge.counts || Py_REFCNT(edge.to) != 1 || depth >= LOCAL_DEPTH) {
-        return 0;
+        return false;
     }
-    NodeId id = graph_.add_referent(edge.to);
-    if (id) {
-        graph_[id].depth = depth + 1;
-    }
-    return id;
+    graph_[graph_.add(edge.to)].depth = depth + 1;
+    return true;
 }
 
 void Search::follow(NodeId from, NodeId to)
@@ -161,12 +185,9 @@ void Search::spread()
             follow_noted();
             continue;
         }
-        if (head + 12 < queue_.size()) {
-            prefetch(graph_[queue_[head + 12]].object);
-            PyObject* soon = graph_[queue_[head + 6]].object;
-            if (PyDict_CheckExact(soon)) {
-                prefetch(reinterpret_cast<PyDictObject*>(soon)->ma_keys);
-            }
+        if (head + 16 < queue_.size()) {
+            prefetch_object(graph_[queue_[head + 16]].object);
+            prefetch_contents(graph_[queue_[head + 8]].object);
         }
         expand(queue_[head++]);
     }
@@ -249,7 +270,7 @@ void Search::run(const Watermark* mark, PyObject* tracked)
     // of thread-local objects. So only a target, or a new object that nothing visible refers to, goes before the
     // excused paths. The others come after them.
     spread_from_unreached([](const Node& node) {
-        return node.excess() > 0 && ((node.flags & Node::TARGET) || ((node.flags & Node::NEW) && node.found == 0));
+        return ((node.flags & Node::TARGET) || ((node.flags & Node::NEW) && node.found == 0)) && node.excess() > 0;
     });
     spread_from_unreached([](const Node& node) { return node.excess() > 0; });
 

@@ -66,7 +66,7 @@ private:
     int note(PyObject* to, bool counts);
     void expand(NodeId id);
     void follow_noted();
-    NodeId admit_locally(const Edge& edge);
+    bool admits_locally(const Edge& edge);
     void follow(NodeId from, NodeId to);
     void reach(NodeId id, NodeId parent);
     void spread();

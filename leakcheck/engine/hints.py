@@ -1,7 +1,5 @@
 """The way out of a leak, chosen by what lies on its chain."""
 
-import functools
-import sys
 import types
 from collections.abc import Iterator
 
@@ -75,11 +73,6 @@ def _from_root(chains: Chains, root: int, end: int) -> Iterator[str]:
         yield _REGISTERED if root != end and callable(item) else _MISSING_DECREF
 
 
-@functools.lru_cache(maxsize=1)
-def _hints_by_type(module_count: int) -> list[tuple[tuple[type, ...], str]]:
-    return [(plain.loaded_types(*names), hint) for names, hint in _BY_TYPE]
-
-
 def _from_path(chains: Chains, path: list[int]) -> Iterator[str]:
     above = [item for node in path[:-1] if id(type(item := chains.forest.objects[node])) not in _COMMON]
     for index, item in enumerate(above):
@@ -92,7 +85,7 @@ def _from_path(chains: Chains, path: list[int]) -> Iterator[str]:
                 if any(plain.is_a(owner, type) for owner in above[:index])
                 else "lru_cache keeps arguments and results. Cache plain values, or call cache_clear() after the test."
             )
-        yield from (hint for matching, hint in _hints_by_type(len(sys.modules)) if plain.is_a(item, matching))
+        yield from (hint for names, hint in _BY_TYPE if plain.is_a(item, plain.loaded_types(*names)))
 
 
 def _from_subject(chains: Chains, path: list[int], is_old_graph: bool) -> str:

@@ -40,12 +40,12 @@ def why_alive(obj: object) -> Chain:
     return Chains(forest, query.names, weigh.describe).chain(forest.targets[0])
 
 
-def _attribute(objects: Objects, options: Options, scope: Scope = Scope.WHOLE) -> Attribution:
+def _attribute(objects: Objects, options: Options, wanted: tuple[type, ...] = ()) -> Attribution:
     query = KnownQuery()
     if (default := graphs.global_graph()) is not None:
         query.add_known(default, known.DEFAULT_GRAPH)
     query.add_known_holders()
-    forest = search(objects, query, scope)
+    forest = search(objects, query, Scope.WHOLE, wanted=wanted)
     arrays = collector.array_type() or ()
     chains = Chains(forest, query.names, weigh.describe)
     # Garbage is left out, except for a cycle through an array, which is never freed.
@@ -54,7 +54,7 @@ def _attribute(objects: Objects, options: Options, scope: Scope = Scope.WHOLE) -
         for node in forest.targets
         if forest.levels[node] != Level.NEVER or plain.is_a(forest.objects[chains.roots[node]], arrays)
     ]
-    return Attribution(forest, query, options, lambda item: True, alive, counts_all=scope is Scope.WHOLE)
+    return Attribution(forest, query, options, lambda item: True, alive, counts_all=True)
 
 
 def live_findings(options: Options | None = None) -> tuple[Finding, ...]:
@@ -63,9 +63,9 @@ def live_findings(options: Options | None = None) -> tuple[Finding, ...]:
     It collects nothing and clears no cache, so any thread may call it at any time.
     """
     options = options or Options()
-    if not (objects := collector.instances(kinds.kinds().memory)):
+    if not private.is_loaded():
         return ()
-    found = _attribute(objects, options)
+    found = _attribute(Objects(), options, kinds.kinds().memory)
     describer = Describer()
     recorded = recorded_on_tapes(found, lambda tapes: _attribute(tapes, options))
     found = found.without({node for entry in recorded for node in entry.targets})

@@ -41,11 +41,6 @@ def is_helper_frame(frame: types.FrameType) -> bool:
 
 
 def record_types() -> tuple[type, ...]:
-    return _record_types(len(sys.modules))
-
-
-@functools.lru_cache(maxsize=1)
-def _record_types(module_count: int) -> tuple[type, ...]:
     return plain.loaded_types(*_RECORDS)
 
 

@@ -97,7 +97,8 @@ class Survey(Own):
                 self.collect()
         if not self.survivors() and self._shapes_are_accounted_for():
             return CLEAN
-        return self._judge_locally() or self._judge_whole_heap()
+        local = self._judge_locally(known_holders=False) or self._judge_locally(known_holders=True)
+        return local or self._judge_whole_heap()
 
     def _shapes_are_accounted_for(self) -> bool:
         if not (shapes := self.survivors(shapes=True)):
@@ -107,11 +108,11 @@ class Survey(Own):
         forest = search(shapes, query, Scope.LOCAL, self.mark)
         return all(forest.excess[node] <= 0 for node in forest.targets)
 
-    def _judge_locally(self) -> Verdict | None:
+    def _judge_locally(self, *, known_holders: bool) -> Verdict | None:
         """Return the verdict if the new objects alone show that only exempt and known holders are involved."""
         if self.mark.watermark is None:
             return None
-        query = self.tracer.query(whole_heap=False)
+        query = self.tracer.query(whole_heap=False, known_holders=known_holders)
         forest = search(self.survivors(shapes=True), query, Scope.LOCAL, self.mark)
         targets = self.tracer.counted(forest)
         if any(forest.levels[node] in (Level.HELD, Level.NEVER) for node in targets):

@@ -27,7 +27,7 @@ class Tracer(Own):
         self._caller = caller
         self._open_graphs = open_graphs
 
-    def query(self, *, whole_heap: bool = True) -> KnownQuery:
+    def query(self, *, whole_heap: bool = True, known_holders: bool = True) -> KnownQuery:
         query = KnownQuery()
         for graph in self._open_graphs:
             query.add_root(graph, Level.EXEMPT, "<open graph>")
@@ -35,7 +35,8 @@ class Tracer(Own):
             if self._open_graphs:  # the caller works on the default graph, which a setUp may have replaced
                 query.add_root(default, Level.EXEMPT, "<open graph>")
             query.add_known(default, known.DEFAULT_GRAPH)
-        query.add_known_holders()
+        if known_holders:
+            query.add_known_holders()
         self._caller.add_to(query, whole_heap=whole_heap)
         return query
 

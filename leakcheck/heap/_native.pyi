@@ -25,6 +25,9 @@ class Watermark:
 def pick_instances(types: tuple[type, ...], found: list[Any], tracked: list[Any] | None = None) -> None:
     """Append the instances of `types` in `tracked`, or else in the collector's lists, to `found`."""
 
+def is_a(item: object, types: type | tuple[type, ...]) -> bool:
+    """`isinstance` by the method resolution order alone, so that none of the user's code runs."""
+
 def frame_slots(frame: FrameType) -> list[Any]:
     """Return the frame's locals, cells and live stack entries, with None for an empty slot."""
 

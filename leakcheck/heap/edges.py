@@ -39,6 +39,8 @@ _NATIVE_ATTRIBUTES: dict[type, tuple[str, ...]] = {
     types.BuiltinFunctionType: ("__self__",),
 }
 
+_SEQUENCES: tuple[Any, ...] = (list, tuple, collections.deque)
+
 Edges = Iterator[tuple[Any, Edge]]
 
 
@@ -65,6 +67,8 @@ def edges_from(parent: Any, above: Any, further: Any, wanted: set[int]) -> Edges
             yield cell, Edge(f".<closure {name}>", is_plumbing=True)
     elif type(parent) is types.CellType:
         yield plain.unwrap_cell(parent), Edge("")
+    elif type(parent) is list or type(parent) is dict or type(parent) is tuple:
+        yield from _item_edges(parent, wanted)
     else:
         yield from _frame_edges(parent)
         yield from _member_edges(parent, wanted)
@@ -138,6 +142,9 @@ def _item_edges(parent: Any, wanted: set[int]) -> Edges:
                 yield value, Edge(f"[{plain.key_text(key)}]", is_item=True)
             if id(key) in wanted:
                 yield key, Edge(".<key>", is_item=True)
+    elif is_a(parent, _SEQUENCES):
+        sequence = next(base for base in _SEQUENCES if is_a(parent, base))
+        yield from _numbered(_snapshot(sequence.__iter__(parent)), wanted)
     elif is_a(parent, (set, frozenset)):
         members = (set if is_a(parent, set) else frozenset).__iter__(parent)
         yield from ((item, Edge(".<member>", is_item=True)) for item in _snapshot(members))
@@ -152,10 +159,6 @@ def _item_edges(parent: Any, wanted: set[int]) -> Edges:
         yield members["base"].__get__(parent), Edge(".base")
         if members["dtype"].__get__(parent).kind == "O":
             yield from _numbered(members["flat"].__get__(parent), wanted)
-    else:
-        for sequence in (list, tuple, collections.deque):
-            if is_a(parent, sequence):
-                yield from _numbered(_snapshot(sequence.__iter__(parent)), wanted)
 
 
 def _numbered(items: Any, wanted: set[int]) -> Edges:

@@ -1,5 +1,6 @@
 """Reading objects without running their code: no `__repr__`, `__getattr__`, `__class__` or property is called."""
 
+import functools
 import sys
 from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
@@ -9,16 +10,11 @@ from leakcheck.heap import _native
 MISSING: Any = object()
 _MAX_TEXT = 60
 
+is_a = _native.is_a
+
 _read_name = type.__dict__["__name__"].__get__
 _read_mro = type.__dict__["__mro__"].__get__
 _read_namespace = type.__dict__["__dict__"].__get__
-
-
-def is_a(item: object, types: type | tuple[type, ...]) -> bool:
-    """`isinstance` by the method resolution order alone."""
-    if isinstance(types, tuple):
-        return any(type.__subclasscheck__(base, type(item)) for base in types)
-    return type.__subclasscheck__(types, type(item))
 
 
 def lineage(cls: type) -> tuple[type, ...]:
@@ -87,6 +83,11 @@ def loaded(dotted: str) -> Any:
 
 def loaded_types(*dotted: str) -> tuple[type, ...]:
     """Return those of the named classes whose modules are loaded."""
+    return _loaded_types(dotted, len(sys.modules))
+
+
+@functools.lru_cache(maxsize=64)
+def _loaded_types(dotted: tuple[str, ...], module_count: int) -> tuple[type, ...]:
     return tuple(found for name in dotted if is_a(found := loaded(name), type))
 
 

@@ -10,6 +10,7 @@ from leakcheck.heap import _native
 from leakcheck.heap.collector import array_type, tracked_objects, when_idle
 from leakcheck.heap.marks import Mark
 from leakcheck.heap.own import Objects, Own
+from leakcheck.heap.plain import is_a
 from leakcheck.heap.stacks import innermost_frames, module_of, outward
 
 _OWN_MODULES = ("leakcheck.heap.", "leakcheck.tf.", "leakcheck.engine.")
@@ -107,9 +108,7 @@ def search(
         # A module enters this order when its import ends, so a global's home comes before those that import it.
         modules = sys.modules.copy()
         roots.append((Objects(modules.values()), Level.HELD))
-        query.names.update(
-            (id(m), name) for name, m in modules.items() if not issubclass(type(m), ModuleType)
-        )
+        query.names.update({id(m): name for name, m in modules.items() if not is_a(m, ModuleType)})
 
     def attempt() -> tuple[list[int], list[int], list[int], list[bool], list[int], list[int], bool]:
         return _native.search(

@@ -9,6 +9,8 @@ from leakcheck.tf.known import BUILT_IN, KnownHolder
 
 _DOTTED = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)+")
 _rows = list(BUILT_IN)
+revision = 0
+"""Counts the changes to the table."""
 
 
 def register_holder(
@@ -33,18 +35,17 @@ def register_holder(
     row = KnownHolder(
         path, kind, reason or "The project lists this holder as known.", way_out, versions, names
     )
-    if row not in _rows:
-        _rows.append(row)
+    _replace_rows([*(known for known in _rows if known != row), row])
     return row
 
 
 def unregister_holder(row: KnownHolder) -> None:
-    if row in _rows:
-        _rows.remove(row)
+    _replace_rows([known for known in _rows if known != row])
 
 
-def rows() -> list[KnownHolder]:
-    return _rows
+def _replace_rows(rows: list[KnownHolder]) -> None:
+    global _rows, revision
+    _rows, revision = rows, revision + 1
 
 
 def _resolved(of_instances: bool) -> Iterator[tuple[Any, KnownHolder]]:

@@ -5,8 +5,7 @@ import sys
 from typing import Any, NamedTuple
 
 from leakcheck.heap import plain
-from leakcheck.tf import private
-from leakcheck.tf.holders import owner_types, rows
+from leakcheck.tf import holders, private
 from leakcheck.tf.private import need
 
 
@@ -34,7 +33,7 @@ def suspects() -> tuple[type, ...]:
 
 def kinds() -> Kinds:
     """Return the types of the libraries that are loaded now."""
-    return _kinds_given(len(sys.modules), len(rows())) if private.is_loaded() else _NONE
+    return _kinds_given(len(sys.modules), holders.revision) if private.is_loaded() else _NONE
 
 
 @functools.cache
@@ -45,10 +44,10 @@ def _tensorflow_kinds() -> Kinds:
 
 
 @functools.lru_cache(maxsize=1)
-def _kinds_given(module_count: int, row_count: int) -> Kinds:
+def _kinds_given(module_count: int, table_revision: int) -> Kinds:
     base = _tensorflow_kinds()
     keras = plain.loaded_types(*(name for names in private.KERAS_TYPES.values() for name in names))
-    wholes = tuple(dict.fromkeys(base.wholes + keras + owner_types()))
+    wholes = tuple(dict.fromkeys(base.wholes + keras + holders.owner_types()))
     return base._replace(wholes=wholes, watched=base.suspects + wholes)
 
 

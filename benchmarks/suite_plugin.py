@@ -1,0 +1,135 @@
+"""The pytest plugin behind suites.py: records outcomes and CPU time, plants leaks, and adds the mixin."""
+
+import atexit
+import ctypes
+import functools
+import json
+import sys
+import threading
+import time
+import unittest
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+
+LIST, TABLE, ERRORS, ARRAYS, LOCAL, SINK = [], {}, [], [], threading.local(), mock.Mock()
+
+
+def _tf():
+    return sys.modules["tensorflow"]
+
+
+def _tensor():
+    return _tf().random.stateless_normal([32, 32], [1, 2])
+
+
+class Owner:
+    shared = None
+
+    @functools.cache  # noqa: B019
+    def cached(self):
+        return _tensor()
+
+    def flush(self):
+        pass
+
+
+def _in_exception():
+    try:
+        raise ValueError(len(batch := _tensor()) + len(batch))
+    except ValueError as error:
+        ERRORS.append(error)
+
+
+def _in_array():
+    ARRAYS.append(np.empty(1, dtype=object))
+    ARRAYS[-1][0] = _tensor()
+
+
+def _at_exit():
+    owner = Owner()
+    owner.weights = _tf().Variable(_tensor())
+    atexit.register(owner.flush)
+
+
+PLANTS = {
+    "LIST": lambda: LIST.append(_tensor()),
+    "TABLE": lambda: TABLE.update(graph=_tf().function(_tensor).get_concrete_function()),
+    "Owner.shared": lambda: setattr(Owner, "shared", _tf().Variable(_tensor())),
+    "Owner.cached": lambda: Owner().cached(),
+    "ERRORS": _in_exception,
+    "SINK": lambda: SINK(_tensor()),
+    "LOCAL.last": lambda: setattr(LOCAL, "last", _tensor()),
+    "ARRAYS": _in_array,
+    "<native method Owner.flush>": _at_exit,
+    "<native EagerTensor>": lambda: ctypes.pythonapi.Py_IncRef(ctypes.py_object(_tensor())),
+}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--record")
+    parser.addoption("--plant", help="a JSON object that maps node ids to keys of PLANTS")
+    parser.addoption("--mixin", action="store_true")
+
+
+def pytest_configure(config):
+    config.pluginmanager.register(Recorder(config))
+
+
+class Recorder:
+    def __init__(self, config):
+        self.config = config
+        self.plants = json.loads(config.getoption("plant") or "{}")
+        self.outcomes, self.errors, self.checking = {}, {}, 0.0
+
+    def _timed(self, function):
+        def timed(*args, **kwargs):
+            start = time.thread_time()
+            try:
+                return function(*args, **kwargs)
+            finally:
+                self.checking += time.thread_time() - start
+
+        return timed
+
+    def pytest_sessionstart(self):
+        """Time the checker from inside as well, since two runs differ by more than it costs."""
+        if self.config.getoption("leakcheck"):
+            from leakcheck.engine.check import Check
+            from leakcheck.engine.lifetime import Lifetime
+            from leakcheck.pytest_plugin.checker import Checker
+
+            for owner, name in [(Check, "__init__"), (Checker, "_conclude"), (Lifetime, "_note")]:
+                setattr(owner, name, self._timed(getattr(owner, name)))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_pycollect_makeitem(self, collector, name, obj):
+        if self.config.getoption("mixin") and isinstance(obj, type) and issubclass(obj, unittest.TestCase):
+            from leakcheck import LeakCheckMixin
+
+            setattr(
+                collector.obj, name, type(obj)(name, (LeakCheckMixin, obj), {"__module__": obj.__module__})
+            )
+        return (yield)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_call(self, item):
+        if item.nodeid in self.plants:
+            PLANTS[self.plants[item.nodeid]]()
+
+    def pytest_runtest_logreport(self, report):
+        if self.outcomes.get(report.nodeid, "passed") == "passed":
+            self.outcomes[report.nodeid] = report.outcome
+            if report.failed:
+                self.errors[report.nodeid] = report.longreprtext[-1500:]
+
+    def pytest_unconfigure(self):
+        record = {
+            "outcomes": self.outcomes,
+            "errors": self.errors,
+            "cpu": time.process_time(),
+            "checking": self.checking,
+        }
+        Path(self.config.getoption("record")).write_text(json.dumps(record))
