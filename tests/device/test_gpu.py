@@ -1,6 +1,8 @@
 """The GPU path, through TensorFlow's real device allocator over host memory. See support/fake_gpu.py."""
 
+import os
 import threading
+from unittest import mock
 
 import pytest
 import tensorflow as tf
@@ -8,6 +10,7 @@ from tensorflow.python.eager import context
 
 import leakcheck
 from leakcheck import LeakError, NotMeasuredWarning, assert_no_device_growth, assert_no_gpu_growth
+from leakcheck.tf.memory import runtime
 from support.allocations import caught, counted, noise, strand
 from support.own_runtime import own_runtime
 
@@ -111,6 +114,19 @@ def test_a_test_may_configure_its_own_devices():
 
     assert_no_device_growth(lambda: None)()
     assert growth(caught(configure_and_leak)) == {"CPU:0": 16384, "GPU:0": 16384}
+
+
+@pytest.mark.parametrize("reader", ["auto", "exact"])
+@own_runtime(gpu=True)
+def test_the_scratch_buffer_that_cuda_takes_at_start_up_is_no_growth(reader):
+    os.environ["LEAKCHECK_READER"] = reader
+    as_if_cuda = mock.patch.object(runtime, "is_plugged_in", lambda device: False)
+    with as_if_cuda, pytest.raises(LeakError) as raised, assert_no_gpu_growth(), tf.device("CPU:0"):
+        strand(257, "GPU:0")
+        strand(257, "GPU:1")
+        strand(64, "GPU:1")
+    assert growth(raised.value.report) == {"GPU:0": 0, "GPU:1": 256}
+    assert raised.value.report.devices[0].reader == {"auto": "public", "exact": "exact"}[reader]
 
 
 @own_runtime(gpu=True)

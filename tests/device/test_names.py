@@ -73,3 +73,24 @@ def test_preparing_imports_no_tensorflow_and_asks_only_for_the_cpu():
     """
     env = {name: value for name, value in os.environ.items() if name != "TF_CPU_ALLOCATOR_USE_BFC"}
     subprocess.run([sys.executable, "-c", code], env=env, check=True)
+
+
+def test_a_test_may_be_the_first_to_import_tensorflow():
+    code = """if True:
+        import sys
+        import leakcheck
+
+        with leakcheck.assert_no_device_growth(), leakcheck.measure_memory() as memory:
+            pass
+        assert memory.peak == 0 and "tensorflow" not in sys.modules
+
+        @leakcheck.assert_no_device_growth(warmup=0)
+        def strands():
+            import tensorflow as tf
+
+            tf.raw_ops.Stage(values=[tf.random.normal([1024])], shared_name="forgotten")
+
+        strands()
+    """
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "strands grew device memory by 4.0 KiB on CPU:0" in result.stderr

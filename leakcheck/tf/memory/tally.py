@@ -1,8 +1,24 @@
 """How much each allocator has grown since a starting point."""
 
-from leakcheck.tf.memory import resizable, selection, settling
+from leakcheck.tf.memory import resizable, runtime, selection, settling
 from leakcheck.tf.memory.meter import Meter
+from leakcheck.tf.memory.names import kind_of
 from leakcheck.tf.memory.reading import Change, Reading
+
+_SCRATCH_BYTES, _SCRATCH_CHUNK = 1028, 1280
+
+
+def _since_start_up(meter: Meter) -> Change:
+    """A CUDA device takes a scratch buffer for Eigen with its first kernel, and keeps it. That is no leak."""
+    change = Change.between(None, meter.read())
+    if kind_of(meter.device) != "GPU" or runtime.is_plugged_in(meter.device):
+        return change
+    if not change.exact:
+        change.nbytes = max(0, change.nbytes - (_SCRATCH_CHUNK if meter.rounds else _SCRATCH_BYTES))
+    elif scratch := next((entry for entry in change.made if entry[1] == _SCRATCH_BYTES), None):
+        change.made.remove(scratch)
+        change.nbytes -= _SCRATCH_BYTES
+    return change
 
 
 class Tally:
@@ -40,7 +56,12 @@ class Tally:
         return self._baseline[device].in_use if device in self._baseline else 0
 
     def changes(self) -> dict[str, Change]:
-        changes = {m.device: Change.between(self._baseline.get(m.device), m.read()) for m in self.meters}
+        changes = {
+            meter.device: Change.between(self._baseline[meter.device], meter.read())
+            if meter.device in self._baseline
+            else _since_start_up(meter)
+            for meter in self.meters
+        }
         for device in self._carried.keys() & changes.keys():
             changes[device] = self._carried[device] + changes[device]
         return changes
