@@ -1,6 +1,7 @@
 """After tf.random.set_seed, each eager random op gets a seed of its own, and a cached kernel for it.
 
-No tensor stays alive and no allocator counts the bytes. Only process memory shows it.
+No tensor stays alive and no allocator counts the bytes. Only process memory shows it. Inside a tf.function
+the op has one kernel, and still gives new numbers in every call.
 
 leakcheck report examples/seeded_random.py:leaky
 leakcheck report examples/seeded_random.py:fixed
@@ -9,7 +10,11 @@ leakcheck report examples/seeded_random.py:fixed
 import tensorflow as tf
 
 tf.random.set_seed(7)
-GENERATOR = tf.random.Generator.from_seed(7)
+
+
+@tf.function
+def noise():
+    return tf.random.uniform([64])
 
 
 def leaky():
@@ -19,4 +24,4 @@ def leaky():
 
 def fixed():
     for _ in range(400):
-        GENERATOR.uniform([64])
+        noise()

@@ -3,6 +3,9 @@
 Keras's swish is a tf.custom_gradient. Tracing it adds an entry to the gradient registry, which not even
 clear_session() empties. Written as plain ops it gives the same values and leaves nothing.
 
+On TensorFlow 2.16 and 2.19 an entry of the optimizer keeps the graphs too, with any activation.
+There, compile with run_eagerly=True, or reuse one model.
+
 leakcheck report examples/swish_search.py
 leakcheck report examples/swish_search.py --fixed
 """

@@ -29,7 +29,7 @@ _DEVICE_HINT = (
 )
 _PROCESS_HINT = (
     "No tensor and no device accounts for it. After tf.random.set_seed, every eager random op adds a "
-    "kernel to TensorFlow's cache: use tf.random.Generator or stateless ops. For NumPy arrays and other "
+    "kernel to TensorFlow's cache: draw the numbers inside a tf.function. For NumPy arrays and other "
     "Python objects, try tracemalloc."
 )
 

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+REGISTRY = "tensorflow.python.framework.ops.gradient_registry"
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="process memory needs Linux or psutil")
 
 
@@ -12,7 +13,7 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="process memory ne
     [
         ("loss_history", "loss_history.HISTORY", "Keep float(loss)"),
         ("retracing", "retracing.decay", "traced 8 times"),
-        pytest.param("seeded_random", "process memory", "tf.random.Generator", marks=on_linux),
+        pytest.param("seeded_random", "process memory", "inside a tf.function", marks=on_linux),
     ],
 )
 def test_each_leak_is_found_and_its_fix_is_clean(report, name, holder, hint):
@@ -24,12 +25,18 @@ def test_each_leak_is_found_and_its_fix_is_clean(report, name, holder, hint):
     )
 
 
-def test_swish_models_stay_in_the_gradient_registry_and_the_way_out_works(report):
+def test_swish_models_stay_in_the_gradient_registry(report):
     swish = report(EXAMPLES / "swish_search.py", "--trials", "6")
     assert swish.returncode == 0, swish.stdout + swish.stderr
     (finding,) = [finding for finding in swish.report.findings if finding.kind != "live"]
-    assert (finding.kind, finding.holder) == ("library", "tensorflow.python.framework.ops.gradient_registry")
+    assert (finding.kind, finding.holder) == ("library", REGISTRY)
     assert "x * tf.sigmoid(x)" in finding.hint and finding.count >= 6
+
+
+def test_swish_written_as_plain_ops_leaves_nothing(report, python):
+    version = python("-c", "import tensorflow; print(tensorflow.__version__)").stdout
+    if int(version.split(".")[1]) < 22:
+        pytest.skip("in older TensorFlows every fit leaves its graphs in the registry, with any activation")
     fixed = report(EXAMPLES / "swish_search.py", "--trials", "6", "--fixed")
     assert (fixed.returncode, fixed.report.unmeasured) == (0, ())
-    assert set(fixed.kinds.values()) <= {"live"} and finding.holder not in fixed.kinds
+    assert set(fixed.kinds.values()) <= {"live"} and REGISTRY not in fixed.kinds
