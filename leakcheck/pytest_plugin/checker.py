@@ -173,11 +173,19 @@ class Checker:
                 self._held.release()
         return report
 
+    def _drop_fixture_values(self, test: _Test) -> None:
+        values = vars(test.item).get("funcargs") or {}
+        if test.check is not None and (wide := values.keys() & self._fixtures.ended_names()):
+            with test.check.paused(bytes_only=True):  # their bytes are no credit to this test
+                for name in wide:
+                    del values[name]
+        values.clear()
+
     def _conclude(self, test: _Test, teardown: pytest.TestReport) -> None:
         item, own = test.item, None
         is_judged = test.passed and test.called
         if is_judged:  # pytest drops the fixtures' values right after this report; now, they can be collected
-            vars(item).get("funcargs", {}).clear()
+            self._drop_fixture_values(test)
         if (check := test.check) is not None:
             test.check = None
             if is_judged:

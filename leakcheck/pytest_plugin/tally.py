@@ -10,19 +10,14 @@ from leakcheck.report import Chain, Finding, Link, ReportData, Series
 from leakcheck.tf import known
 
 RETRACES_TO_NOTICE = 3
-_DIGITS = re.compile(r"[0-9]+")
-_COUNTER = re.compile(r"(?<=-)[0-9]+")
+_ORDINAL = re.compile(r"(?<=\[)[0-9]+(?=\])|(?<=-)[0-9]+|(?<=pyfunc_)[0-9]+")
+_THREAD = re.compile(r"(?<=-)[0-9]+")
 
 
 def _timeless(finding: Finding) -> Finding:
     """An index or counter says how many tests ran before in that process."""
-    links = (
-        Link(_DIGITS.sub("n", edge) if edge.startswith("[") else edge, _COUNTER.sub("n", target))
-        for edge, target in finding.chain
-    )
-    notes = (
-        re.sub(r"\[[0-9]+\]", "[n]", note) if note.startswith("Also") else note for note in finding.notes
-    )
+    links = (Link(_ORDINAL.sub("n", edge), _THREAD.sub("n", target)) for edge, target in finding.chain)
+    notes = (_ORDINAL.sub("n", note) if note.startswith("Also") else note for note in finding.notes)
     return replace(finding, chain=Chain(links), notes=tuple(notes))
 
 

@@ -25,6 +25,7 @@ class WideFixtures:
         """Unless it `judges`, it only keeps fixtures from being charged to tests."""
         self._judges = judges
         self._acting: list[Lifetime] = []
+        self._ended_names: set[str] = set()
         self._ended: list[tuple[Lifetime, bool]] = []
 
     @contextlib.contextmanager
@@ -44,6 +45,7 @@ class WideFixtures:
 
         def ended() -> None:
             teardown.close()
+            self._ended_names.add(definition.argname)
             if lifetime is not None:
                 self._ended.append((lifetime, name is not None))
 
@@ -68,9 +70,13 @@ class WideFixtures:
                 stack.callback(self._acting.remove, lifetime)
             yield
 
+    def ended_names(self) -> set[str]:
+        """Return the fixtures that were torn down since `judge_ended` was last called."""
+        return self._ended_names
+
     def judge_ended(self, options: Options, item: pytest.Item) -> list[ReportData]:
         """Return a report for each fixture that was torn down since the last call."""
-        ended, self._ended = self._ended, []
+        ended, self._ended, self._ended_names = self._ended, [], set()
         reports = []
         for lifetime, is_built_in in ended:
             report = lifetime.judge(options, Caller(item=item))

@@ -1,6 +1,7 @@
 """Every private name of TensorFlow and Keras that leakcheck relies on.
 
-The rows in known.py name more, but as data: a row that matches nothing is skipped.
+The rows in known.py name more, but as data: a row that matches nothing is skipped. The C++ symbols of the
+exact reader are in csrc/device, which steps aside if one is missing.
 """
 
 import functools
@@ -56,6 +57,10 @@ KERAS_TYPES = {
 }
 """Keras 3 classes, under each name that they have had. Those of tf_keras derive from TensorFlow's."""
 
+# For speed alone, so they are skipped where missing: a module, and a symbol of TensorFlow's library.
+KERNELS = f"{_TF}.framework.kernels"
+REGISTER_XLA_KERNELS = "_ZN10tensorflow13XlaOpRegistry26RegisterCompilationKernelsEv"
+
 KERAS_STATE = "keras.src.backend.common.global_state"
 TF_KERAS_BACKEND = "tf_keras.src.backend"
 TF_KERAS_POLICY = "tf_keras.src.mixed_precision.policy"
@@ -63,6 +68,11 @@ TF_KERAS_POLICY = "tf_keras.src.mixed_precision.policy"
 # Private attributes of instances, for `read` and `setattr`.
 CLEAR_CACHES = "_clear_caches"  # Context
 PHYSICAL_DEVICES = "_physical_devices"  # Context
+PLUGGABLE_DEVICES = "_pluggable_devices"  # Context
+CONTEXT_HANDLE = "_context_handle"  # Context
+CONTEXT_ID = "_id"  # Context
+CONTEXT_STARTED = "_initialized"  # Context
+RESET_PEAK = "reset_memory_stats"  # Context
 SET_DEVICE = "_set_device"  # Context
 SCOPE_ENTRIES = "_stack"  # DeviceScope
 GLOBAL_GRAPH = "_global_default_graph"  # graph_stack

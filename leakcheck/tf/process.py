@@ -18,8 +18,6 @@ from leakcheck.tf.memory import exact, runtime
 
 _MIB = 2**20
 _GPU_FILE = re.compile(r"/dev/(nvidia|kfd|dxg)")
-_KERNELS = "tensorflow.python.framework.kernels"
-_REGISTER_XLA_KERNELS = "_ZN10tensorflow13XlaOpRegistry26RegisterCompilationKernelsEv"
 FRAMEWORK = "tensorflow"
 _FRAMEWORKS = (FRAMEWORK, "keras", "tf_keras")
 
@@ -99,8 +97,8 @@ def index_kernels() -> None:
     if private.is_loaded():
         with suppress(OSError, AttributeError, ImportError):  # without it, each child fills its own
             library = ctypes.CDLL("libtensorflow_cc.so.2", mode=os.RTLD_NOLOAD)
-            library[_REGISTER_XLA_KERNELS]()
-            importlib.import_module(_KERNELS).get_registered_kernels_for_op("NoOp")
+            library[private.REGISTER_XLA_KERNELS]()
+            importlib.import_module(private.KERNELS).get_registered_kernels_for_op("NoOp")
 
 
 def runtime_started() -> bool:

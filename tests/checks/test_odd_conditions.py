@@ -219,6 +219,8 @@ def test_every_private_name_exists():
     graph = (private.GRAPH_KEY, private.GRAPH_COLLECTIONS, private.GRAPH_STRATEGIES, *private.GRAPH_CREATORS)
     for owner, names in [
         (context.context(), (private.CLEAR_CACHES, private.SET_DEVICE, private.PHYSICAL_DEVICES)),
+        (context.context(), (private.PLUGGABLE_DEVICES, private.CONTEXT_HANDLE, private.CONTEXT_ID)),
+        (context.context(), (private.CONTEXT_STARTED, private.RESET_PEAK)),
         (tf.device("CPU:0"), (private.SCOPE_ENTRIES,)),
         (private.need("graph_stack"), (private.GLOBAL_GRAPH,)),
         (tf.Graph(), graph),

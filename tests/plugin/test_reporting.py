@@ -241,11 +241,8 @@ def test_device_bytes(session, write):
         def test_clean(table, batch):
             table.assign(table @ batch)
 
-        def test_view():
-            VIEWS.append(np.asarray(tf.random.normal([64, 64])))
-
-        def test_last(table):
-            pass
+        def test_view(table):  # the fixture's bytes go as this test ends, and must not cover for it
+            VIEWS.append(np.asarray(tf.random.normal([8, 8])))
         """,
     )
     done = session("--leakcheck-devices=CPU:0")

@@ -29,7 +29,7 @@ def eager_context() -> Any:
 
 def handle() -> object:
     """Return the capsule of the running eager context."""
-    return read(eager_context(), "_context_handle")
+    return read(eager_context(), private.CONTEXT_HANDLE)
 
 
 def _existing_context() -> Any:
@@ -38,7 +38,7 @@ def _existing_context() -> Any:
 
 def is_running() -> bool:
     context = _existing_context()
-    return context is not None and bool(read(context, "_initialized"))
+    return context is not None and bool(read(context, private.CONTEXT_STARTED))
 
 
 def a_session_ran() -> bool:
@@ -49,7 +49,7 @@ def a_session_ran() -> bool:
 def was_reset() -> bool:
     """TensorFlow's test helpers replace the eager context. Allocators, and what they hold, outlive it."""
     context = _existing_context()
-    return context is not None and bool(read(context, "_id") > 1)
+    return context is not None and bool(read(context, private.CONTEXT_ID) > 1)
 
 
 def has_allocators() -> bool:
@@ -75,7 +75,7 @@ def start() -> None:
 def is_plugged_in(device: str) -> bool:
     """Whether a PluggableDevice provides `device`, as opposed to TensorFlow itself."""
     return any(
-        plugged.device_type == kind_of(device) for plugged in read(eager_context(), "_pluggable_devices")
+        plugged.device_type == kind_of(device) for plugged in read(eager_context(), private.PLUGGABLE_DEVICES)
     )
 
 

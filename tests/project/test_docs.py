@@ -1,0 +1,37 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCKS = {
+    f"{page.stem}-{number}": block
+    for page in PAGES
+    for number, block in enumerate(re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.M | re.S))
+}
+
+
+@pytest.mark.parametrize("name", BLOCKS)
+def test_example(name, python, write, tmp_path):
+    path = write("test_example.py", BLOCKS[name])
+    has_tests = re.search(r"^\s*def test_", BLOCKS[name], re.M)
+    done = python(*["-m", "pytest", "-p", "no:hypothesispytest"] * bool(has_tests), path, cwd=tmp_path)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_readme_shows_what_the_demo_prints(python):
+    shown = re.search(r"```text\n(.*?)```", PAGES[0].read_text("utf-8"), re.S)[1]
+    assert python(ROOT / "examples/demo.py").stdout.startswith(shown)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
