@@ -64,7 +64,7 @@ class PeakWatch:
             if self in _open:
                 _open.remove(self)
             if not _open and private.is_loaded():
-                vars(runtime.eager_context()).pop("reset_memory_stats", None)
+                vars(runtime.eager_context()).pop(private.RESET_PEAK, None)
 
     def _note(self, meter: Meter) -> None:
         device = meter.device
@@ -86,7 +86,7 @@ class PeakWatch:
 def _hear_resets() -> None:
     """Shadow the method behind `tf.config.experimental.reset_memory_stats` while a measurement is open."""
     if private.is_loaded():
-        vars(runtime.eager_context())["reset_memory_stats"] = _note_peaks_and_reset
+        vars(runtime.eager_context())[private.RESET_PEAK] = _note_peaks_and_reset
 
 
 def _note_peaks_and_reset(*args: Any, **kwargs: Any) -> None:
