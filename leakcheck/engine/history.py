@@ -55,6 +55,12 @@ class HolderHistory:
         self.is_gone = holding is None
         if holding is None and is_last:
             return  # the locals of main() are gone when a script ends, however much they grew
+        if holding and not holding.is_near:
+            # A running function of the library reached the same objects, and was given them for a while.
+            while self.absences and self.count.values[-1:] == [0]:
+                self.absences -= 1
+                for track in (self.count, self.nbytes, self.ops):
+                    del track.moments[-1], track.values[-1]
         self.absences = 0 if holding else self.absences + 1
         self.count.add(moment, holding.finding.count if holding else 0)
         self.nbytes.add(moment, holding.finding.nbytes if holding else 0)

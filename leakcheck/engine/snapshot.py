@@ -25,7 +25,7 @@ from leakcheck.heap.search import Forest, Level, Scope, search
 from leakcheck.heap.stacks import module_of
 from leakcheck.heap.weakset import WeakObjects
 from leakcheck.report import Finding
-from leakcheck.tf import graphs, kinds, known, sampled
+from leakcheck.tf import graphs, kinds, known, private, sampled
 from leakcheck.tf.functions import LIBRARIES
 from leakcheck.tf.private import need
 
@@ -118,6 +118,7 @@ class Snapshot(Own):
             found = self._attribute(part, is_new)
             by_holder: dict[Holder, list[Claim]] = {}
             for claim in found.claims:
+                _recognise_default_graph(claim)
                 by_holder.setdefault(Holder(claim.holder, claim.ignored), []).append(claim)
             for holder, claims in by_holder.items():
                 if holder not in result:
@@ -165,6 +166,13 @@ def _holding(
     told = Describer(warmed=True).finding(found, example)
     finding = replace(total, kind=told.kind, chain=told.chain, hint=told.hint)
     return Holding(finding, sum(ops.values()), bool(fresh), is_near)
+
+
+def _recognise_default_graph(claim: Claim) -> None:
+    """Each thread has its own, and a query knows only that of the thread that makes it."""
+    if claim.holder.endswith(f".{private.GLOBAL_GRAPH}"):
+        claim.row = known.DEFAULT_GRAPH
+        claim.kind, claim.holder = claim.row.kind, claim.row.path
 
 
 def _query() -> KnownQuery:

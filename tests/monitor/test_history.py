@@ -1,0 +1,22 @@
+import pytest
+
+from leakcheck.engine.history import History, Moment
+from leakcheck.engine.snapshot import Holder, Holding
+from support.reports import finding
+
+
+def trend_after(counts, *, is_near):
+    history, holder = History(), Holder("stack", ignored=False)
+    for step, count in enumerate(counts):
+        holdings = {holder: Holding(finding("stack", count=count), 0, True, is_near)} if count else {}
+        history.add(Moment(step, step), holdings, {}, is_whole=True, is_last=False)
+    return history.holders[holder].leading()[1].name
+
+
+@pytest.mark.parametrize(("is_near", "trend"), [(False, "growing"), (True, "flat")])
+def test_a_librarys_holder_that_running_code_hides_for_a_sample_was_not_emptied(is_near, trend):
+    assert trend_after([1, 2, 0, 0, 5, 6, 7, 0, 9], is_near=is_near) == trend
+
+
+def test_one_that_stays_away_was():
+    assert trend_after([1, 2, 3, 4, 5, 6, 0, 0], is_near=False) == "flat"
