@@ -35,12 +35,20 @@ def run(*command, cwd=None, **variables):
 def find_python(version, folder):
     """Look on the PATH, then in pyenv, then ask micromamba."""
     pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
-    for candidate in [shutil.which(f"python{version}"), *sorted(pyenv.glob(f"versions/{version}.*/bin/python"))]:
-        if candidate and subprocess.run([candidate, "-c", "import ensurepip"], capture_output=True).returncode == 0:
+    for candidate in [
+        shutil.which(f"python{version}"),
+        *sorted(pyenv.glob(f"versions/{version}.*/bin/python")),
+    ]:
+        if (
+            candidate
+            and subprocess.run([candidate, "-c", "import ensurepip"], capture_output=True).returncode == 0
+        ):
             return candidate
     prefix = folder / f"python{version}"
     if shutil.which("micromamba") and not prefix.exists():
-        subprocess.run(["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", f"python={version}"])
+        subprocess.run(
+            ["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", f"python={version}"]
+        )
     return prefix / "bin/python" if (prefix / "bin/python").exists() else None
 
 
@@ -69,15 +77,25 @@ def sanitize(folder, options):
     flags = "-fsanitize=address,undefined -fno-sanitize-recover=undefined -fno-omit-frame-pointer -O1 -g"
     environment = Environment(sys.executable, folder)
     environment.install(environment.source(), *NATIVE, CFLAGS=flags, CXXFLAGS=flags, LDFLAGS=flags)
-    libraries = [subprocess.getoutput(f"c++ -print-file-name={name}") for name in ("libasan.so", "libstdc++.so")]
+    libraries = [
+        subprocess.getoutput(f"c++ -print-file-name={name}") for name in ("libasan.so", "libstdc++.so")
+    ]
     # CPython frees little at exit, and its own allocator would hide objects from the sanitizer.
-    variables = {"LD_PRELOAD": " ".join(libraries), "ASAN_OPTIONS": "detect_leaks=0", "PYTHONMALLOC": "malloc"}
+    variables = {
+        "LD_PRELOAD": " ".join(libraries),
+        "ASAN_OPTIONS": "detect_leaks=0",
+        "PYTHONMALLOC": "malloc",
+    }
     environment.test("tests/heap", "--capture=sys", **variables)
 
 
 def matrix(folder, options):
     pythons = {version: find_python(version, folder) for version in VERSIONS}
-    plans = [(version, [], "", ["tests/heap"]) for version in VERSIONS if version not in _run_with_tensorflow(options)]
+    plans = [
+        (version, [], "", ["tests/heap"])
+        for version in VERSIONS
+        if version not in _run_with_tensorflow(options)
+    ]
     for version, tensorflow, tf_keras, tests in TENSORFLOWS[:1] if options.short else TENSORFLOWS:
         plans.append((version, [tensorflow], tf_keras, ["tests/heap", *(SHORT if options.short else tests)]))
     results = []
@@ -118,7 +136,9 @@ def delivery(folder, options):
         environment = Environment(sys.executable, folder)
         environment.install(f"tf-leakcheck[cpu] @ {source}")
         run(environment.python, "-c", f"{typed}; (p / 'heap/_native.pyi').stat()", cwd=folder)
-        done = subprocess.run([environment.python, ROOT / "examples/demo.py"], cwd=folder, capture_output=True, text=True)
+        done = subprocess.run(
+            [environment.python, ROOT / "examples/demo.py"], cwd=folder, capture_output=True, text=True
+        )
         if done.returncode or "HISTORY" not in done.stdout:
             sys.exit(f"FAILED: {source}\n{done.stdout}{done.stderr}")
         print(f"ok: {source}", flush=True)
@@ -127,10 +147,16 @@ def delivery(folder, options):
 
 def main():
     jobs = {job.__name__: job for job in (sanitize, matrix, delivery)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("job", choices=jobs)
-    parser.add_argument("--short", action="store_true", help="matrix: of the TensorFlows, the oldest alone, briefly")
-    parser.add_argument("--only", default="", metavar="TEXT", help="matrix: the rows with this text, such as 3.12")
+    parser.add_argument(
+        "--short", action="store_true", help="matrix: of the TensorFlows, the oldest alone, briefly"
+    )
+    parser.add_argument(
+        "--only", default="", metavar="TEXT", help="matrix: the rows with this text, such as 3.12"
+    )
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="leakcheck-") as folder:
         jobs[options.job](Path(folder), options)

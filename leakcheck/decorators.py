@@ -81,7 +81,7 @@ class Assertion(Own):
         if any(inspect.isgeneratorfunction(f) or inspect.isasyncgenfunction(f) for f in (function, inner)):
             raise TypeError(
                 f"{self._name} cannot check {subject}, a generator function: calling it runs none of its body. "
-                f"Put `with {self._name}():` around the loop that consumes it."
+                f"Put `with {self._name}(...):` around the loop that consumes it."
             )
         code = getattr(inner, "__code__", None)
         place = (code.co_filename, code.co_firstlineno) if code else ("<unknown>", 0)

@@ -1,7 +1,8 @@
-# cython: language_level=3, auto_pickle=False
+# cython: language_level=3, auto_pickle=False, freethreading_compatible=True
 """The door from Python to the native core. leakcheck/heap/_native.pyi documents it."""
 
 import gc
+import sys
 from types import FrameType, GetSetDescriptorType
 
 from cpython.object cimport Py_TYPE, PyObject, PyTypeObject
@@ -14,6 +15,8 @@ cdef extern from "Python.h":
         pass
     ctypedef struct PyGetSetDescrObject:
         PyGetSetDef* d_getset
+    int PyGC_Disable()
+    int PyGC_Enable()
     object PyObject_GenericGetDict(object, void*)
     Py_ssize_t reference_count "Py_REFCNT"(PyObject*)
 
@@ -76,6 +79,7 @@ cdef extern from "search.h" namespace "leakcheck":
     cdef cppclass Search:
         Search(const TypeRules&, Scope) except +
         void add_target(PyObject*) except +
+        void add_module(PyObject*) except +
         void add_root(PyObject*, uint8_t) except +
         void add_frame(PyObject*, uint8_t) except +
         void add_cut(PyObject*, PyObject*, uint8_t) except +
@@ -163,6 +167,24 @@ def is_a(item, types):
     return derives_from_any(Py_TYPE(item), types)
 
 
+def thread_stacks():
+    # Asking for a frame's caller allocates a frame object, which before 3.12 can start a collection. A finalizer
+    # then lets the other thread return, and the new object points into a stack that is gone. So nothing may
+    # collect, and no bytecode may run, until every frame has its object.
+    cdef bint was_enabled = PyGC_Disable()
+    cdef dict stacks = {}
+    try:
+        for ident, frame in (<dict?>sys._current_frames()).items():
+            stacks[ident] = stack = []
+            while frame is not None:
+                stack.append(frame)
+                frame = frame.f_back
+    finally:
+        if was_enabled:
+            PyGC_Enable()
+    return stacks
+
+
 def frame_slots(frame):
     if type(frame) is not FrameType:
         raise TypeError("expected a frame")
@@ -221,7 +243,7 @@ cdef list as_list(candidate):
     return <list>candidate
 
 
-cdef int fill_search(Search* search, targets, roots, frames, cuts) except -1:
+cdef int fill_search(Search* search, targets, modules, roots, frames, cuts) except -1:
     # Nothing here allocates a tracked object, so no collection runs from now until the search is over.
     cdef tuple row
     for item in as_list(targets):
@@ -231,8 +253,9 @@ cdef int fill_search(Search* search, targets, roots, frames, cuts) except -1:
             raise TypeError("expected a frame")
         search.add_frame(<PyObject*>row[0], as_level(row[1]))
     for row in as_list(roots):
-        for item in as_list(row[0]):
-            search.add_root(<PyObject*>item, as_level(row[1]))
+        search.add_root(<PyObject*>row[0], as_level(row[1]))
+    for item in as_list(modules):
+        search.add_module(<PyObject*>item)
     for row in as_list(cuts):
         search.add_cut(<PyObject*>row[0], <PyObject*>row[1], as_level(row[2]))
     return 0
@@ -243,6 +266,7 @@ def search(
     targets,
     objects,
     *,
+    modules,
     roots,
     frames,
     cuts,
@@ -270,7 +294,7 @@ def search(
 
     cdef Search* running = new Search(rules, <Scope>scope)
     try:
-        fill_search(running, targets, roots, frames, cuts)
+        fill_search(running, targets, modules, roots, frames, cuts)
         running.run(ages, listed)
         nodes = running.paths()
         garbage_acts = running.garbage_acts()

@@ -35,11 +35,23 @@ void Search::add_target(PyObject* object)
     node.flags |= Node::TARGET;
 }
 
+void Search::add_module(PyObject* module)
+{
+    NodeId id = graph_.add_given(module);
+    if (!(graph_[id].flags & Node::ROOT)) {
+        waiting_[0].push_back({id, 0});
+    }
+}
+
 void Search::add_root(PyObject* object, Level level)
 {
     NodeId id = graph_.add_given(object);
     Node& node = graph_[id];
     if (node.flags & Node::ROOT) {
+        return;
+    }
+    if (level == 0) {
+        after_modules_.push_back(id);
         return;
     }
     node.flags |= Node::ROOT;
@@ -54,14 +66,8 @@ void Search::add_frame(PyObject* frame, Level level)
     if (PyObject* generator = frame_generator(frame)) {
         graph_[graph_.add(generator)].flags |= Node::RUNNING;
     }
-    NodeId id = graph_.add(frame);
-    graph_[id].flags |= Node::RUNNING;
-    if (level == 0) {
-        graph_[id].flags |= Node::ROOT;
-        frames_.push_back(id);
-    } else {
-        add_root(frame, level);
-    }
+    add_root(frame, level);
+    graph_[graph_.add(frame)].flags |= Node::RUNNING | Node::ROOT;
 }
 
 void Search::add_cut(PyObject* from, PyObject* to, Level level)
@@ -254,10 +260,12 @@ void Search::run(const Watermark* mark, PyObject* tracked)
         count_the_rest(mark, nullptr);
         return spread_from_unreached([](const Node& node) { return node.excess() > 0; });
     }
-    // Modules before stacks: a global is a better name than a local that happens to refer to the same object.
+    // Modules first: a global is a better name than a local or a fixture that refers to the same object.
     spread_levels_up_to(0);
-    for (NodeId frame : frames_) {
-        waiting_[0].push_back({frame, 0});
+    for (NodeId root : after_modules_) {
+        if (graph_[root].barrier == 0) {
+            waiting_[0].push_back({root, 0});
+        }
     }
     spread_levels_up_to(0);
     if (scope_ == Scope::REACHABLE) {

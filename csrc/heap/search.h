@@ -37,6 +37,7 @@ public:
     Search(const TypeRules& rules, Scope scope) : graph_(rules), scope_(scope) {}
 
     void add_target(PyObject* object);
+    void add_module(PyObject* module);
     void add_root(PyObject* object, Level level);
     void add_frame(PyObject* frame, Level level);  // a frame that is on a thread's stack
     void add_cut(PyObject* from, PyObject* to, Level level);
@@ -78,7 +79,7 @@ private:
     Graph graph_;
     Scope scope_;
     std::vector<Entry> waiting_[NEVER];
-    std::vector<NodeId> frames_;
+    std::vector<NodeId> after_modules_;  // the other roots of level 0
     std::map<std::pair<NodeId, NodeId>, Level> cuts_;
     Buffer<NodeId> queue_;
     Edge noted_[BATCH];

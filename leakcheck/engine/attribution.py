@@ -180,6 +180,8 @@ class Attribution(Own):
         row = crossing.row
         if row.variables_only and not any(weigh.noun(objects[member]) == "variable" for member in members):
             return "leak", None, []
+        if row.is_replaced and self._joins_older_tensors(subject):
+            return "leak", None, []
         if row is not known.TRACES:
             return row.kind, row, []
         function = objects[crossing.owner]
@@ -188,6 +190,13 @@ class Attribution(Own):
             traces = self._traces[crossing.owner] = [functions.arguments_of(trace) for trace in new]
         retraces = len(traces) > 1 and not functions.is_library_function(function)
         return "leak" if retraces else row.kind, row, traces
+
+    def _joins_older_tensors(self, subject: int) -> bool:
+        container = self.forest.objects[self.forest.parents[subject]]
+        if not plain.is_a(container, list):
+            return False
+        ours = {id(self.forest.objects[node]) for node in self.forest.targets}
+        return any(weigh.noun(item) == "tensor" and id(item) not in ours for item in list.__iter__(container))
 
     def _end_of_chain(self, subject: int, crossing: Crossing | None) -> int:
         """A chain ends at a long-lived function, graph or optimizer too: their insides mean nothing to the user."""

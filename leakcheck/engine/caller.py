@@ -19,7 +19,7 @@ class Caller(Own):
     A return value needs no entry: the front end's own frame holds it, and such frames are exempt.
     """
 
-    __slots__ = ("block", "block_start", "function", "instance", "item")
+    __slots__ = ("block", "block_start", "fixtures", "function", "instance", "item")
 
     def __init__(
         self,
@@ -27,7 +27,10 @@ class Caller(Own):
         instance: Any = None,
         item: Any = None,
         block: types.FrameType | None = None,
+        fixtures: list[Any] | None = None,
     ) -> None:
+        self.fixtures = fixtures
+        """The definitions of the wider pytest fixtures that are set up, if the front end knows them."""
         self.function = function
         """The decorated function."""
         self.instance = instance
@@ -71,7 +74,8 @@ class Caller(Own):
 
     def _add_long_lived(self, query: Query, item: Any) -> None:
         """Name what outlives the test but is reached only through the runner or through exempt frames."""
-        for name, value in runners.wide_fixtures(item) if item is not None else ():
+        fixtures = runners.active_fixtures(item) if self.fixtures is None else self.fixtures
+        for name, value in runners.held_by_wide_fixtures(fixtures):
             if gc.is_tracked(value) and not plain.is_a(value, (types.ModuleType, *runners.record_types())):
                 query.add_root(value, Level.HELD, f"<fixture {name}>")
         if type(self.function) is types.FunctionType:

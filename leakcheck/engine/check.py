@@ -10,8 +10,9 @@ from leakcheck.engine.caller import Caller
 from leakcheck.engine.errors import reason_for, unmeasured
 from leakcheck.engine.lent import Lent
 from leakcheck.engine.options import Options
-from leakcheck.engine.survey import CLEAN, Survey, Verdict
+from leakcheck.engine.survey import Survey
 from leakcheck.engine.tracer import Tracer
+from leakcheck.engine.verdict import CLEAN, Verdict
 from leakcheck.heap import imports
 from leakcheck.heap.collector import UnmeasurableError, instances
 from leakcheck.heap.marks import Mark, open_mark

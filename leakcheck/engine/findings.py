@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 from leakcheck.engine.attribution import Attribution, Claim
-from leakcheck.engine.hints import hint_for
+from leakcheck.engine.hints import OLD_GRAPH, hint_for
 from leakcheck.heap import plain
 from leakcheck.heap.own import Objects, Own
 from leakcheck.report import Finding, fingerprint_of
@@ -58,11 +58,12 @@ class Describer(Own):
         ):
             notes.append(f"Native code holds it too: {excess} reference{'s' * (excess > 1)} unaccounted for.")
         notes += [f"{TRACED_FOR}({arguments})" for arguments in dict.fromkeys(claim.traces[:_MAX_TRACES])]
-        if claim.row is None:
-            is_old_graph = plain.is_a(objects[end], need("Graph")) and end not in claim.subjects[end]
-            hint = hint_for(chains, end, is_old_graph=is_old_graph)
-        else:
+        if claim.row is not None:
             hint = known_hint(claim, claim.row, finding.kind)
+        elif plain.is_a(objects[end], need("Graph")) and end not in claim.subjects[end]:
+            hint = OLD_GRAPH
+        else:
+            hint = hint_for(chains, end, {noun for noun, _ in finding.objects}, warmed=self._warmed)
         return replace(finding, chain=chains.chain(end), hint=hint, notes=tuple(notes))
 
 

@@ -8,7 +8,7 @@ from leakcheck.heap.chains import Chains
 from leakcheck.heap.collector import array_type
 from leakcheck.heap.edges import LRU_CACHE
 from leakcheck.heap.search import Level
-from leakcheck.tf import kinds, weigh
+from leakcheck.tf import kinds, private, tapes
 from leakcheck.tf.private import need
 
 TAPE = (
@@ -27,7 +27,7 @@ _CYCLE = (
     "Use a list, or break the cycle yourself."
 )
 
-_RESET = "Set it to None when it has served. If it is built only once, build it earlier or use warmup=1."
+OLD_GRAPH = "Every call adds ops to this long-lived graph. Build them once, then call graph.finalize()."
 
 _COMMON = {id(dict), id(list), id(tuple), id(types.ModuleType)}
 _BY_TYPE = (
@@ -69,15 +69,23 @@ def _from_root(chains: Chains, root: int, end: int) -> Iterator[str]:
         )
     elif plain.type_name(item) == "Context":
         yield "A context variable keeps its value. Reset it with the token that set() returned."
+    elif root == end or not (callable(item) or plain.is_a(item, (tuple, list, dict))):
+        yield _MISSING_DECREF
+    elif tapes.is_any_open():
+        yield "A GradientTape is still open and records every op. Find the one that was entered and never exited."
     else:
-        yield _REGISTERED if root != end and callable(item) else _MISSING_DECREF
+        yield _REGISTERED if callable(item) else f"{_REGISTERED} Otherwise, look for a missing Py_DECREF."
 
 
 def _from_path(chains: Chains, path: list[int]) -> Iterator[str]:
-    above = [item for node in path[:-1] if id(type(item := chains.forest.objects[node])) not in _COMMON]
+    if any(chains.edge(node).text in private.KERAS_NODES for node in path):
+        yield "A long-lived Keras layer remembers every model that is built on it. Build them once, or on a copy."
+    above = [item for node in path[1:-1] if id(type(item := chains.forest.objects[node])) not in _COMMON]
     for index, item in enumerate(above):
         if item is need("session_stack"):
             yield "The session is still open, and keeps its graph. Close it, or open it in a `with` statement."
+        if item is need("graph_stack"):
+            yield "The graph is still the default. Leave its as_default() block, or close its InteractiveSession."
         if type(item) is LRU_CACHE:
             yield (
                 "lru_cache on a method keeps every self, and every result. "
@@ -88,25 +96,32 @@ def _from_path(chains: Chains, path: list[int]) -> Iterator[str]:
         yield from (hint for names, hint in _BY_TYPE if plain.is_a(item, plain.loaded_types(*names)))
 
 
-def _from_subject(chains: Chains, path: list[int], is_old_graph: bool) -> str:
+def _from_subject(chains: Chains, path: list[int], nouns: set[str], warmed: bool) -> str:
     objects, end = chains.forest.objects, path[-1]
-    if is_old_graph:
-        return "Every call adds ops to this long-lived graph. Build them once, then call graph.finalize()."
-    in_collection = any(chains.edge(node).is_item for node in path)
+    if (
+        nouns == {"variable"}
+        and not warmed
+        and any(plain.is_a(objects[n], kinds.kinds().wholes) for n in path[:-1])
+    ):
+        return (
+            "A long-lived layer or model built this variable in the test. Build it earlier, or use warmup=1."
+        )
+    if not any(chains.edge(node).is_item for node in path):
+        once = (
+            "Each run replaces it."
+            if warmed
+            else "If it is built only once, build it earlier or use warmup=1."
+        )
+        return f"Set it to None when it has served. {once}"
     if type(objects[end]) is not need("EagerTensor"):
-        if weigh.noun(objects[end]) == "variable" and any(
-            plain.is_a(objects[n], kinds.kinds().wholes) for n in path[:-1]
-        ):
-            return "A long-lived object made this variable. If it does so only once, build it earlier or use warmup=1."
-        return "Remove it from the collection when it has served." if in_collection else _RESET
-    if not in_collection:
-        return _RESET
+        return "Remove it from the collection when it has served."
     key = chains.edge(end).text[2:-2]
     name = key if key.isidentifier() and chains.edge(end).text == f"['{key}']" else "x"
     return f"Keep float({name}) or {name}.numpy(), not the tensor."
 
 
-def hint_for(chains: Chains, end: int, *, is_old_graph: bool) -> str:
+def hint_for(chains: Chains, end: int, nouns: set[str], *, warmed: bool) -> str:
+    """`nouns` are the sorts of object that the holder keeps."""
     path = chains.path(end)
     specific = next(_from_path(chains, path), None) or next(_from_root(chains, path[0], end), None)
-    return specific or _from_subject(chains, path, is_old_graph)
+    return specific or _from_subject(chains, path, nouns, warmed)

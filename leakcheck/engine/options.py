@@ -107,6 +107,6 @@ def with_options(base: Options, given: Mapping[str, object], owner: str, allowed
     """Return `base` changed by what a user gave to `owner`, which takes the options `allowed`."""
     for name in given:
         if name not in allowed:
-            elsewhere = " It belongs to the checks of bytes." if name in ("devices", "tolerance") else ""
+            elsewhere = " assert_no_device_growth has it." if name in ("devices", "tolerance") else ""
             raise TypeError(f"{owner} has no option {name!r}.{elsewhere} {suggestion(name, allowed)}")
     return replace(base, **{name: PARSERS[name](value, name) for name, value in given.items()})

@@ -87,8 +87,10 @@ def patched_values(item: Any) -> Iterator[Any]:
             yield mapping.get(key)
 
 
-def _active_fixtures(item: Any) -> list[Any]:
+def active_fixtures(item: Any) -> list[Any]:
     """Each has left its `finish` method among the finalizers of a node. Failing that, look through the heap."""
+    if item is None:
+        return []
     definition_type = plain.loaded_types("_pytest.fixtures.FixtureDef")
     try:
         finalizers = [
@@ -100,9 +102,9 @@ def _active_fixtures(item: Any) -> list[Any]:
     return [owner for owner in owners if plain.is_a(owner, definition_type)]
 
 
-def wide_fixtures(item: Any) -> Iterator[tuple[str, Any]]:
+def held_by_wide_fixtures(definitions: list[Any]) -> Iterator[tuple[str, Any]]:
     """Yield the name and what is held of each fixture that outlives the test: its value, and its suspended body."""
-    for definition in _active_fixtures(item):
+    for definition in definitions:
         if definition.cached_result is not None and definition.scope != "function":
             yield definition.argname, definition.cached_result[0]
             for finalizer in getattr(definition, "_finalizers", ()):

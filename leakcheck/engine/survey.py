@@ -4,36 +4,38 @@ import threading
 import time
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from types import FrameType
+from typing import NamedTuple
 
-from leakcheck.engine.attribution import Attribution, Claim
 from leakcheck.engine.findings import Describer
-from leakcheck.engine.recorded import recorded_on_tapes
-from leakcheck.engine.second_holders import second_holders
 from leakcheck.engine.tracer import Tracer
+from leakcheck.engine.verdict import CLEAN, Verdict, describe
 from leakcheck.heap import collector, plain
 from leakcheck.heap.marks import Mark
 from leakcheck.heap.own import Objects, Own
 from leakcheck.heap.search import Forest, Level, Query, Scope, search
 from leakcheck.heap.weakset import WeakObjects
-from leakcheck.render.merge import combined
 from leakcheck.report import Chain, Finding, Link
 from leakcheck.tf import graphs, kinds
 
 _MAX_COLLECTIONS = 3
-_GRACE_SECONDS = 0.25
+_GRACE_SECONDS, _POLL_SECONDS = 0.25, 0.002
 
 
-class Verdict(NamedTuple):
-    findings: tuple[Finding, ...] = ()
-    excused: tuple[Finding, ...] = ()
-    judged: WeakObjects = WeakObjects()
-    """The survivors behind both."""
-    exempt: WeakObjects = WeakObjects()
-    """The survivors that only exempt references hold."""
+class _Leaks(NamedTuple):
+    """Where a search found its leaks, which says how far it can be trusted."""
 
+    exist: bool = False
+    are_native: bool = False
+    """Old garbage may be the true holder, through an object that the search cannot see into."""
+    are_on_stacks: bool = False
 
-CLEAN = Verdict()
+    def patience(self) -> float:
+        """Return how long to wait for other threads to let go. What one is just working on is no leak."""
+        has_threads = threading.active_count() > 1
+        if self.are_native or self.are_on_stacks:
+            return _GRACE_SECONDS if has_threads else _GRACE_SECONDS / 10
+        return _POLL_SECONDS if self.exist and has_threads else 0.0
 
 
 class Survey(Own):
@@ -119,88 +121,54 @@ class Survey(Own):
             return None
         if all(forest.levels[node] == Level.EXEMPT for node in targets):
             return Verdict(exempt=WeakObjects(forest.objects[node] for node in targets))
-        return self._describe(self.tracer.attribution(forest, query, counts_all=False))
+        return describe(self.tracer.attribution(forest, query, counts_all=False), self.tracer, self._warmed)[
+            0
+        ]
 
     def _judge_whole_heap(self) -> Verdict:
         while True:
-            query = self.tracer.query()
-            forest = search(self.survivors(shapes=True), query, Scope.WHOLE, self.mark)
-            if self._needs_full_collection(forest, query):
-                del forest, query
+            verdict, leaks = self._search_heap()
+            if verdict is None or (leaks.are_native and not self._full_collections):
                 self.collect_all()
                 if not self.survivors() and self._shapes_are_accounted_for():
                     return CLEAN
-                continue
-            found = self.tracer.refine(forest, query)
-            del forest, query
-            patience = self._patience_for(found)
-            verdict = self._describe(found)
-            del found
-            if not patience or not self._some_die(verdict.judged, patience):
+            elif self._only is not None or not self._some_die(verdict.judged, leaks.patience()):
                 return verdict
 
-    def _needs_full_collection(self, forest: Forest, query: Query) -> bool:
-        """A path from a module or stack proves a survivor alive, unless collecting would run code that cuts it."""
-        targets = [node for node in self.tracer.counted(forest) if forest.levels[node] != Level.EXEMPT]
-        if not targets or self._full_collections >= _MAX_COLLECTIONS:
-            return False
-        if forest.garbage_acts and (not self._full_collections or Level.NEVER not in forest.levels):
-            return True
-        # Old garbage can hold a survivor through an object that the search cannot see into.
-        is_garbage = any(forest.levels[node] == Level.NEVER for node in targets)
-        roots = (node for node, parent in enumerate(forest.parents) if parent < 0)
-        is_native = any(
-            forest.excess[node] > 0 and _is_anonymous(forest.objects[node], query) for node in roots
+    def _search_heap(self) -> tuple[Verdict | None, _Leaks]:
+        """Return no verdict if a full collection could change it."""
+        query = self.tracer.query()
+        forest = search(self.survivors(shapes=True), query, Scope.WHOLE, self.mark)
+        if self._needs_full_collection(forest):
+            return None, _Leaks()
+        found = self.tracer.refine(forest, query)
+        verdict, claims = describe(found, self.tracer, self._warmed)
+        roots = {found.chains.roots[c.holder_node] for c in claims if c.kind == "leak" and not c.ignored}
+        return verdict, _Leaks(
+            exist=bool(roots),
+            are_native=any(map(found.chains.is_native, roots)),
+            are_on_stacks=any(type(found.forest.objects[root]) is FrameType for root in roots),
         )
-        return (is_garbage and self._full_collections < 2) or (is_native and not self._full_collections)
 
-    def _patience_for(self, found: Attribution) -> float:
-        """Return how long to wait for other threads to let go. What one is just working on is no leak."""
-        leaks = [claim for claim in found.claims if claim.kind == "leak" and not claim.ignored]
-        if self._only is not None or not leaks:
-            return 0.0
-        roots = {found.chains.roots[claim.holder_node] for claim in leaks}
-        if any(_is_anonymous(found.forest.objects[root], found.query) for root in roots):
-            return _GRACE_SECONDS if threading.active_count() > 1 else _GRACE_SECONDS / 10
-        return 0.002 if threading.active_count() > 1 else 0.0
+    def _needs_full_collection(self, forest: Forest) -> bool:
+        """A path from a module or stack proves a survivor alive, unless collecting would run code that cuts it."""
+        levels = {forest.levels[node] for node in self.tracer.counted(forest)} - {Level.EXEMPT}
+        if not levels or self._full_collections >= _MAX_COLLECTIONS:
+            return False
+        return forest.garbage_acts or (Level.NEVER in levels and self._full_collections < 2)
 
     def _some_die(self, judged: WeakObjects, patience: float) -> bool:
         """Wait for survivors to die. If some do, only those of now that remain are judged next."""
+        if not patience:
+            return False
         only = WeakObjects(self.survivors(shapes=True))
         start, count = time.monotonic(), len(judged.alive())
         while time.monotonic() < start + patience and (alive := len(judged.alive())):
             patience = _GRACE_SECONDS if alive < count else patience
-            time.sleep(0.002)
+            time.sleep(_POLL_SECONDS)
         self.mark.collect_new()
         self._only = only
         return len(judged.alive()) < count
-
-    def _describe(self, found: Attribution) -> Verdict:
-        objects = found.forest.objects
-        describer = Describer(warmed=self._warmed)
-        recorded = recorded_on_tapes(found, self.tracer.attribute) if found.counts_all else []
-        if recorded:
-            found = found.without({node for entry in recorded for node in entry.targets})
-        claims = sorted(
-            (c for c in found.claims if c.kind != "exempt"), key=lambda c: (c.ignored, c.kind != "leak")
-        )
-        described = [(claim, describer.finding(found, claim)) for claim in claims]
-        leaks = [
-            claim for claim in claims if claim.kind == "leak" and claim.row is None and not claim.ignored
-        ]
-        others = second_holders(found, leaks, found.query)
-        described = [(claim, _with_second_holder(finding, others.get(claim))) for claim, finding in described]
-        described += [(e.claim, e.finding(objects, describer)) for e in recorded if e.claim.kind != "exempt"]
-
-        groups = [(claim, claim.targets()) for claim in found.claims] + [
-            (e.claim, e.targets) for e in recorded
-        ]
-        return Verdict(
-            combined(finding for claim, finding in described if not claim.ignored),
-            combined(finding for claim, finding in described if claim.ignored),
-            WeakObjects(_members(objects, groups, exempt=False)),
-            WeakObjects(_members(objects, groups, exempt=True)),
-        )
 
     def _made_by_imports(self) -> Iterable[Finding]:
         describer = Describer(warmed=self._warmed)
@@ -218,16 +186,3 @@ class Survey(Own):
     def _alive(made: WeakObjects) -> Objects:
         memory = kinds.kinds().memory
         return Objects(item for item in made.alive() if plain.is_a(item, memory))
-
-
-def _is_anonymous(root: Any, query: Query) -> bool:
-    """Whether a root is a frame or held natively, as opposed to a module or a named holder."""
-    return id(root) not in query.names and not plain.is_a(root, type(time))
-
-
-def _with_second_holder(finding: Finding, other: str | None) -> Finding:
-    return finding if other is None else replace(finding, notes=(*finding.notes, f"Also held by {other}"))
-
-
-def _members(objects: Objects, groups: list[tuple[Claim, list[int]]], *, exempt: bool) -> Iterable[Any]:
-    return (objects[node] for claim, nodes in groups if (claim.kind == "exempt") == exempt for node in nodes)

@@ -28,6 +28,9 @@ def pick_instances(types: tuple[type, ...], found: list[Any], tracked: list[Any]
 def is_a(item: object, types: type | tuple[type, ...]) -> bool:
     """`isinstance` by the method resolution order alone, so that none of the user's code runs."""
 
+def thread_stacks() -> dict[int, list[FrameType]]:
+    """Return every thread's frames, innermost first. No other way to walk another thread's stack is safe."""
+
 def frame_slots(frame: FrameType) -> list[Any]:
     """Return the frame's locals, cells and live stack entries, with None for an empty slot."""
 
@@ -48,6 +51,7 @@ def search(
     targets: list[Any],
     objects: list[Any],
     *,
+    modules: list[Any],
     roots: list[Any],
     frames: list[Any],
     cuts: list[Any],
@@ -60,7 +64,7 @@ def search(
 ) -> tuple[list[int], list[int], list[int], list[bool], list[int], list[int], bool]:
     """Fill `objects` with the nodes on the paths to the targets; see csrc/heap/search.h.
 
-    Roots are (list of objects, level), frames (frame, level) and cuts (from, to, level). Returns each node's
+    Roots are (object, level), frames (frame, level) and cuts (from, to, level). Returns each node's
     parent and level, the targets' indexes, each node's newness, found and excess references, and whether a full
     collection would run code.
     """

@@ -154,7 +154,7 @@ class Chains(Own):
             if is_item:
                 break
             name, last = name + text, step
-            if plain.is_a(self.forest.objects[step], self._sealed):
+            if self.forest.parents[step] >= 0 and plain.is_a(self.forest.objects[step], self._sealed):
                 break
         return name, last
 

@@ -35,7 +35,6 @@ _NATIVE_ATTRIBUTES: dict[type, tuple[str, ...]] = {
     BaseException: ("__traceback__", "__cause__", "__context__", "args"),
     types.FunctionType: ("__defaults__", "__kwdefaults__"),
     types.TracebackType: ("tb_next", "tb_frame"),
-    types.FrameType: ("f_back",),
     types.BuiltinFunctionType: ("__self__",),
 }
 
@@ -48,6 +47,8 @@ def unnamed(parent: object, child: object) -> Edge:
     """Return the edge for a reference that no attribute or item shows."""
     if type(parent) is LRU_CACHE:
         return Edge(".<cache>", is_item=True)
+    if type(parent) is types.FrameType and type(child) is types.FrameType:
+        return Edge(".f_back")  # reading it is unsafe if another thread runs the frame
     if type(child) is dict or type(child) is list or plain.type_name(child).startswith("hamt"):
         return PLUMBING
     return Edge(".<internal>", is_item=True)

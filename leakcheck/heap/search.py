@@ -11,7 +11,7 @@ from leakcheck.heap.collector import array_type, tracked_objects, when_idle
 from leakcheck.heap.marks import Mark
 from leakcheck.heap.own import Objects, Own
 from leakcheck.heap.plain import is_a
-from leakcheck.heap.stacks import innermost_frames, module_of, outward
+from leakcheck.heap.stacks import module_of, other_stacks, outward
 
 _OWN_MODULES = ("leakcheck.heap.", "leakcheck.tf.", "leakcheck.engine.")
 
@@ -53,9 +53,12 @@ class Query(Own):
         """The level of a frame of this thread."""
 
     def add_root(self, root: object, level: Level, name: str) -> None:
-        """Start paths at `root`, and let none enter it. The first word on an object stands."""
+        """Start paths at `root`. The first word on an object stands.
+
+        No path enters a root with an excuse. One that is HELD serves only for what no module leads to.
+        """
         self.names.setdefault(id(root), name)
-        self.roots.append((Objects([root]), level))
+        self.roots.append((root, level))
 
     def add_cut(self, source: object, destination: object, level: Level) -> None:
         """Give a level to the edge from `source`, or from its attribute dict, to `destination`."""
@@ -85,16 +88,14 @@ class Forest(Own):
 
 
 def _add_frames(frames: Objects, query: Query, scope: Scope) -> None:
-    stacks = [] if scope is Scope.LOCAL else list(innermost_frames().values())
-    for innermost in (sys._getframe(1), *stacks):
-        is_ours = not frames
-        for frame in outward(innermost):
-            if module_of(frame).startswith(_OWN_MODULES):
-                level = Level.NEVER
-            else:
-                level = query.frame_level(frame) if is_ours else Level.HELD
-            if level is not Level.HELD or scope is not Scope.LOCAL:
-                frames.append((frame, level))
+    for frame in outward(sys._getframe(1)):
+        level = Level.NEVER if module_of(frame).startswith(_OWN_MODULES) else query.frame_level(frame)
+        if level is not Level.HELD or scope is not Scope.LOCAL:
+            frames.append((frame, level))
+    for stack in () if scope is Scope.LOCAL else other_stacks().values():
+        frames.extend(
+            (f, Level.NEVER if module_of(f).startswith(_OWN_MODULES) else Level.HELD) for f in stack
+        )
 
 
 def search(
@@ -103,19 +104,20 @@ def search(
     """Find the paths to `targets` and to all instances of `wanted`, which need not be tracked by the collector."""
     forest = Forest()
     forest.objects = Objects()
-    roots, frames = Objects(query.roots), Objects()
+    modules, frames = Objects(), Objects()
     if scope is not Scope.LOCAL:
         # A module enters this order when its import ends, so a global's home comes before those that import it.
-        modules = sys.modules.copy()
-        roots.append((Objects(modules.values()), Level.HELD))
-        query.names.update({id(m): name for name, m in modules.items() if not is_a(m, ModuleType)})
+        by_name = sys.modules.copy()
+        modules += by_name.values()
+        query.names.update({id(m): name for name, m in by_name.items() if not is_a(m, ModuleType)})
 
     def attempt() -> tuple[list[int], list[int], list[int], list[bool], list[int], list[int], bool]:
         return _native.search(
             scope,
             targets,
             forest.objects,
-            roots=roots,
+            modules=modules,
+            roots=query.roots,
             frames=frames,
             cuts=query.cuts,
             barriers=[*query.barriers, ((Own,), Level.NEVER)],

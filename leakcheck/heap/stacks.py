@@ -1,6 +1,5 @@
 """The frames that threads are running."""
 
-import gc
 import sys
 import threading
 from collections.abc import Iterator
@@ -10,23 +9,15 @@ from typing import Any
 from leakcheck.heap import _native
 
 
-def innermost_frames() -> dict[int, FrameType]:
-    """Return the innermost frame of every other thread."""
-    # Before 3.12 a collection can start inside this call, while it holds a lock that finalizers may wait for.
-    pause = sys.version_info < (3, 12) and gc.isenabled()
-    if pause:
-        gc.disable()
-    try:
-        frames = sys._current_frames()
-    finally:
-        if pause:
-            gc.enable()
-    del frames[threading.get_ident()]
-    return frames
+def other_stacks() -> dict[int, list[FrameType]]:
+    """Return the frames of every other thread, innermost first."""
+    stacks = _native.thread_stacks()
+    del stacks[threading.get_ident()]
+    return stacks
 
 
 def outward(frame: FrameType | None) -> Iterator[FrameType]:
-    """Yield a frame and its callers."""
+    """Yield a frame of this thread and its callers."""
     while frame is not None:
         yield frame
         frame = frame.f_back
@@ -52,7 +43,7 @@ def local_variables(frame: FrameType) -> dict[str, Any]:
 
 def thread_name(frame: FrameType) -> str | None:
     """Return the name of the thread that is running `frame`, or None if none is."""
-    for ident, innermost in {**innermost_frames(), threading.get_ident(): sys._getframe(1)}.items():
-        if any(running is frame for running in outward(innermost)):
+    for ident, stack in (*other_stacks().items(), (threading.get_ident(), outward(sys._getframe(1)))):
+        if any(running is frame for running in stack):
             return next((t.name for t in threading.enumerate() if t.ident == ident), "without a name")
     return None

@@ -45,7 +45,8 @@ class _Test:
         self.item = item
         self.check: Check | None = None
         self.passed = True
-        self.called = self.failed_a_check = False
+        self.called = self.is_tearing_down = self.failed_a_check = False
+        self.verdict: ReportData | None = None
         self.inner: list[ReportData] = []
         self._settings = settings
         self.options = _options_for(item, settings)
@@ -59,31 +60,25 @@ class _Test:
         self.inner.append(report := self.excuse(report))
         return report
 
-    def excuse(self, report: ReportData) -> ReportData:
+    def excuse(self, report: ReportData, subject: str | None = None) -> ReportData:
         """Apply the baseline. While it is being written, all that it is about to hold is excused."""
         settings = self._settings
+        recorded = report.fail_on | message.ALWAYS_RECORDED if settings.updates_baseline else frozenset()
         excused = [
             finding
             for finding in report.findings
-            if finding.fingerprint in settings.baseline.entries
-            or (settings.updates_baseline and finding.kind in report.fail_on | message.ALWAYS_RECORDED)
-        ]
-        excused = [
-            replace(finding, notes=(*finding.notes, message.BY_BASELINE))
-            for finding in excused
             if finding.kind != "peak"
+            and (finding.kind in recorded or settings.baseline.excuses(finding, subject or self.item.nodeid))
         ]
-        if not excused:
-            return report
-        known = {finding.fingerprint for finding in excused}
-        findings = tuple(finding for finding in report.findings if finding.fingerprint not in known)
-        return replace(report, findings=findings, excused=(*report.excused, *excused))
+        noted = (replace(finding, notes=(*finding.notes, message.BY_BASELINE)) for finding in excused)
+        findings = tuple(finding for finding in report.findings if finding not in excused)
+        return replace(report, findings=findings, excused=(*report.excused, *noted))
 
 
 class Checker:
     def __init__(self, config: pytest.Config, items: list[pytest.Item]) -> None:
         self._settings = settings_of(config)
-        self._fixtures = WideFixtures(judges=self._settings.checks_all)
+        self._fixtures = WideFixtures(self._close_check, judges=self._settings.checks_all)
         self._held = HeldReport()
         self._test: _Test | None = None
         for item in items:
@@ -152,6 +147,11 @@ class Checker:
         finally:
             check.restore_graph()
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_teardown(self) -> None:
+        if self._test is not None:
+            self._test.is_tearing_down = True
+
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
@@ -173,32 +173,33 @@ class Checker:
                 self._held.release()
         return report
 
-    def _drop_fixture_values(self, test: _Test) -> None:
-        values = vars(test.item).get("funcargs") or {}
-        if test.check is not None and (wide := values.keys() & self._fixtures.ended_names()):
-            with test.check.paused(bytes_only=True):  # their bytes are no credit to this test
-                for name in wide:
-                    del values[name]
-        values.clear()
+    def _close_check(self) -> None:
+        """Judge the test once its own teardown is over.
+
+        That must come before any wider fixture's, or what a test adds to one would pass when it happens to be last.
+        """
+        if (test := self._test) is None or (check := test.check) is None or not test.is_tearing_down:
+            return
+        test.check = None
+        if test.passed and test.called:
+            vars(test.item).get("funcargs", {}).clear()  # pytest is about to; now they can be collected
+            test.verdict = check.close(Caller(item=test.item, fixtures=self._fixtures.active))
+        else:
+            check.cancel()
 
     def _conclude(self, test: _Test, teardown: pytest.TestReport) -> None:
-        item, own = test.item, None
-        is_judged = test.passed and test.called
-        if is_judged:  # pytest drops the fixtures' values right after this report; now, they can be collected
-            self._drop_fixture_values(test)
-        if (check := test.check) is not None:
-            test.check = None
-            if is_judged:
-                own = check.close(Caller(item=item))
-            else:
-                check.cancel()
+        self._close_check()
+        item, is_judged = test.item, test.passed and test.called
+        own = test.verdict if is_judged else None
         if is_judged and _EARLIER_LEAK in item.stash:  # a rerun finds built what the first run leaked
             own = item.stash[_EARLIER_LEAK]
         if own is not None and _fail_or_warn(item, own := test.excuse(own), self._held.report or teardown):
             item.stash[_EARLIER_LEAK] = own
             test.failed_a_check = True
 
-        fixtures = [test.excuse(r) for r in self._fixtures.judge_ended(self._settings.options, item)]
+        fixtures = [
+            test.excuse(r, r.subject) for r in self._fixtures.judge_ended(self._settings.options, item)
+        ]
         for report in fixtures:
             if teardown.passed and _fail_or_warn(item, report, teardown):
                 test.failed_a_check = True
@@ -206,10 +207,10 @@ class Checker:
         reports = [report for report in test.inner if not (report.failed and test.passed)] + (
             [own] if own else []
         )
-        was_checked = (is_judged and (check is not None or bool(test.inner))) or any(
+        was_checked = (is_judged and (test.options is not None or bool(test.inner))) or any(
             r.failed for r in reports
         )
-        if check is not None or reports or fixtures:
+        if test.options is not None or reports or fixtures:
             teardown.leakcheck = message.pack(  # type: ignore[attr-defined]
                 item.nodeid, reports, fixtures, judged=was_checked, failed_a_check=test.failed_a_check
             )

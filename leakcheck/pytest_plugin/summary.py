@@ -14,7 +14,11 @@ def summary_of(report: ReportData, *, not_judged: int, stale: list[Entry], verbo
     repeated = tuple(finding for finding in of_kind("first-use") if finding.tests)
     once = tuple(finding for finding in of_kind("first-use") if not finding.tests)
 
-    counts = [format_count(len(leaks), "leak"), format_count(len(library), "library finding")]
+    counts = [
+        format_count(len(of_kind("leak", "growth")), "leak"),
+        format_count(len(library), "library finding"),
+    ]
+    counts += [f"{format_count(len(peak.tests), 'test')} over a peak limit" for peak in of_kind("peak")]
     counts.append(f"{format_count(len({entry.subject for entry in report.unmeasured}), 'test')} not measured")
     counts += [f"{len(report.excused):,} accepted"] * bool(report.excused)
     counts += [f"{len(once):,} built once{'' if verbose else ' (-v lists them)'}"] * bool(once)

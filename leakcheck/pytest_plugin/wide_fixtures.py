@@ -1,7 +1,7 @@
 """Fixtures that outlive a test. What they make is theirs, and is judged after their own teardown."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -21,11 +21,12 @@ _BUILT_IN = {
 
 
 class WideFixtures:
-    def __init__(self, *, judges: bool) -> None:
+    def __init__(self, before_teardown: Callable[[], None], *, judges: bool) -> None:
         """Unless it `judges`, it only keeps fixtures from being charged to tests."""
         self._judges = judges
         self._acting: list[Lifetime] = []
-        self._ended_names: set[str] = set()
+        self._before_teardown = before_teardown
+        self.active: list[pytest.FixtureDef[Any]] = []
         self._ended: list[tuple[Lifetime, bool]] = []
 
     @contextlib.contextmanager
@@ -43,19 +44,24 @@ class WideFixtures:
         lifetime = Lifetime(subject) if self._judges else None
         teardown = contextlib.ExitStack()
 
+        def ending() -> None:
+            self._before_teardown()
+            teardown.enter_context(self._apart(lifetime))
+
         def ended() -> None:
             teardown.close()
-            self._ended_names.add(definition.argname)
+            self.active.remove(definition)
             if lifetime is not None:
                 self._ended.append((lifetime, name is not None))
 
         # Finalizers run last in, first out, so these two enclose the fixture's own.
+        self.active.append(definition)
         definition.addfinalizer(ended)
         try:
             with self._apart(lifetime):
                 yield
         finally:
-            definition.addfinalizer(lambda: teardown.enter_context(self._apart(lifetime)))
+            definition.addfinalizer(ending)
 
     @contextlib.contextmanager
     def _apart(self, lifetime: Lifetime | None) -> Iterator[None]:
@@ -70,13 +76,9 @@ class WideFixtures:
                 stack.callback(self._acting.remove, lifetime)
             yield
 
-    def ended_names(self) -> set[str]:
-        """Return the fixtures that were torn down since `judge_ended` was last called."""
-        return self._ended_names
-
     def judge_ended(self, options: Options, item: pytest.Item) -> list[ReportData]:
         """Return a report for each fixture that was torn down since the last call."""
-        ended, self._ended, self._ended_names = self._ended, [], set()
+        ended, self._ended = self._ended, []
         reports = []
         for lifetime, is_built_in in ended:
             report = lifetime.judge(options, Caller(item=item))

@@ -60,6 +60,10 @@ class Baseline:
             entries[entry.fingerprint] = entry._replace(tests=tuple(sorted({*earlier.tests, *entry.tests})))
         return cls(entries, files)
 
+    def excuses(self, finding: Finding, test: str) -> bool:
+        entry = self.entries.get(finding.fingerprint)
+        return entry is not None and (test in entry.tests or not entry.tests or not _is_nameless(finding))
+
     def save(self, path: StrPath) -> None:
         entries = sorted(self.entries.values(), key=lambda entry: (entry.holder, entry.fingerprint))
         rows = [entry._asdict() for entry in entries]
@@ -88,10 +92,15 @@ def _entry(row: Any, number: int) -> Entry:
     return Entry(fingerprint, kind, holder, tuple(tests))
 
 
+def _is_nameless(finding: Finding) -> bool:
+    """Unrelated leaks in native code share one fingerprint, so accepting one must not accept them all."""
+    return finding.holder.startswith(("<native", "<allocator", "<uncollectable"))
+
+
 def _each_test_adds(finding: Finding) -> bool:
     """Every test that appends to a list shows that leak. A lazy global or a cache is filled by whichever is first."""
     line = finding.chain.line
-    return finding.holder.startswith("<native") or bool(_INDEX.match(line.removeprefix(finding.holder)))
+    return _is_nameless(finding) or bool(_INDEX.match(line.removeprefix(finding.holder)))
 
 
 def _file_of(test: str) -> str:

@@ -27,6 +27,9 @@ class _Holder:
         self.shown = min(self.shown, finding, key=lambda f: (-f.nbytes, -f.count, f.tests, f.chain))
         self.tests.update(finding.tests)
         total = self.total
+        if finding.kind == "peak":  # peaks come one after the other
+            self.total = self.shown
+            return
         self.total = replace(
             total,
             count=total.count + finding.count,
@@ -38,7 +41,7 @@ class _Holder:
 
     def finding(self) -> Finding:
         shown = self.shown
-        if shown is self.total:
+        if shown is self.total and not self.tests:
             return shown
         tests = tuple(sorted(self.tests))
         return replace(

@@ -134,10 +134,43 @@ BUILT_IN = (
     KnownHolder(
         "tf_keras.src.engine.base_layer.Layer",
         "first-use",
-        "A long-lived layer keeps the losses of its latest call, and a metric its latest result.",
+        "A long-lived layer keeps the losses, result or dropout masks of its latest call.",
         versions="tf_keras 2.16 to 2.22",
-        attributes=("_thread_local", "_call_result"),
+        attributes=("_thread_local", "_call_result", "_dropout_mask_cache", "_recurrent_dropout_mask_cache"),
         is_replaced=True,
+    ),
+    *(
+        KnownHolder(
+            f"{package}.src.layers.preprocessing.{layer}",
+            "first-use",
+            "A long-lived preprocessing layer keeps what it last adapted to.",
+            versions="Keras 3, tf_keras",
+            attributes=attributes,
+            is_replaced=True,
+        )
+        for package in ("keras", "tf_keras")
+        for layer, attributes in (
+            ("normalization.Normalization", ("mean", "variance", "_adapt_function")),
+            (
+                "index_lookup.IndexLookup",
+                ("lookup_table", "idf_weights", "idf_weights_const", "_adapt_function"),
+            ),
+        )
+    ),
+    KnownHolder(
+        f"{_TF}.checkpoint.checkpoint.TrackableSaver",
+        "first-use",
+        "A long-lived checkpoint keeps the result of its latest save.",
+        versions=_ALL,
+        attributes=("_cached_save_operation", "_file_prefix_feed_tensor", "_object_graph_feed_tensor"),
+        is_replaced=True,
+    ),
+    KnownHolder(
+        f"{_TF}.checkpoint.checkpoint.Checkpoint",
+        "first-use",
+        "A long-lived checkpoint makes its counter in its first save.",
+        versions=_ALL,
+        attributes=("_save_counter", "_save_assign_op"),
     ),
     TRACES,
     KnownHolder(
@@ -166,7 +199,14 @@ BUILT_IN = (
             "Compile the model once.",
             "Keras 3, tf_keras",
             (
-                *("optimizer", "_compile_loss", "_compile_metrics", "_loss_tracker", "_metrics"),
+                *(
+                    "optimizer",
+                    "_compile_loss",
+                    "_compile_metrics",
+                    "_loss_tracker",
+                    "_metrics",
+                    "_compile_config",
+                ),
                 *("compiled_loss", "compiled_metrics", "_steps_per_execution"),
             ),
             variables_only=True,

@@ -41,6 +41,7 @@ NAMES = {
     "uid": f"{_TF}.framework.ops.uid",
     "push_tape": f"{_TF}.eager.tape.push_tape",
     "pop_tape": f"{_TF}.eager.tape.pop_tape",
+    "could_record": f"{_TF}.eager.record.could_possibly_record",
     "should_record": f"{_TF}.eager.record.should_record_backprop",
     "set_tensor_profiler": f"{_TF}.pywrap_tfe.TFE_Py_SetEagerTensorProfiler",
 }
@@ -89,6 +90,7 @@ VARIABLE_COMPONENTS = "_values"  # DistributedVariable
 FUNCTION_CACHE = "_function_cache"  # Function
 NATIVE_TAPE = "_tape"  # GradientTape
 TAPE_RECORDING = "_recording"  # GradientTape
+KERAS_NODES = ("._inbound_nodes", "._outbound_nodes")  # Layer, as edges of a chain
 KERAS_VALUE = "_value"  # keras.Variable
 KERAS_TRACKER = "GLOBAL_STATE_TRACKER"  # KERAS_STATE
 TF_KERAS_GLOBAL_POLICY = "_global_policy"  # TF_KERAS_POLICY

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from leakcheck.heap import plain
-from leakcheck.tf import graphs, private
+from leakcheck.tf import graphs, private, tapes
 from leakcheck.tf.private import need, read
 
 
@@ -18,6 +18,7 @@ class State(NamedTuple):
     dtype_policy: str = "float32"
     tf_keras_policy: str = "float32"
     functions_run_eagerly: bool = False
+    tape_is_open: bool = False
 
 
 _DEFAULT = State()
@@ -39,6 +40,7 @@ def current_state() -> State:
         _policy_name(getattr(tracker, "dtype_policy", None)),
         _policy_name(getattr(sys.modules.get(private.TF_KERAS_POLICY), private.TF_KERAS_GLOBAL_POLICY, None)),
         bool(need("functions_run_eagerly")()),
+        tapes.is_any_open(),
     )
 
 
@@ -56,6 +58,12 @@ def changes(before: State, after: State) -> Iterator[tuple[str, str, str]]:
         yield "tf.device", f"A scope for {device} was entered and never exited; it was put back.", _USE_WITH
     if after.strategies > before.strategies:
         yield "strategy.scope", "A strategy scope was entered and never exited.", _USE_WITH
+    if after.tape_is_open and not before.tape_is_open:
+        yield (
+            "tf.GradientTape",
+            "A tape was entered and never exited, so it records later tests too.",
+            _USE_WITH,
+        )
     if after.sessions > before.sessions:
         yield "tf.compat.v1.get_default_session", "A session was left as the default.", "Close the session."
     for name, old, new in (
@@ -63,7 +71,7 @@ def changes(before: State, after: State) -> Iterator[tuple[str, str, str]]:
         ("tf_keras.mixed_precision.global_policy", before.tf_keras_policy, after.tf_keras_policy),
         ("tf.config.run_functions_eagerly", before.functions_run_eagerly, after.functions_run_eagerly),
     ):
-        if old != new:
+        if old != new and new not in ("float32", False):  # going back to the default harms no later test
             yield name, f"It was changed from {old} to {new}.", "Set it back in a clean-up or a fixture."
 
 

@@ -15,16 +15,22 @@ def live_tapes() -> Objects:
     return Objects(t for t in tapes if plain.attribute(t, private.NATIVE_TAPE) not in (None, plain.MISSING))
 
 
+def is_any_open() -> bool:
+    return bool(need("could_record")())
+
+
+def _recorded_now(candidates: Objects) -> set[int]:
+    return {id(t) for t in candidates if type(t) is need("EagerTensor") and need("should_record")([t])}
+
+
 def recorded_by(tape: Any, candidates: Objects) -> set[int]:
     """Return the ids of the tensors and variables among `candidates` that `tape` has recorded."""
     native = private.read(tape, private.NATIVE_TAPE)
-    watched = {id(variable) for variable in native.watched_variables()}
-    is_active = private.read(tape, private.TAPE_RECORDING)
-    if not is_active:
-        need("push_tape")(native)  # only an active tape answers; no op runs meanwhile
-    try:
-        tensors = {id(t) for t in candidates if type(t) is need("EagerTensor") and need("should_record")([t])}
-    finally:
-        if not is_active:
+    tensors = _recorded_now(candidates)  # TensorFlow answers for all open tapes together
+    if not private.read(tape, private.TAPE_RECORDING):
+        need("push_tape")(native)  # no op runs meanwhile
+        try:
+            tensors = _recorded_now(candidates) - tensors
+        finally:
             need("pop_tape")(native)
-    return tensors | (watched & set(map(id, candidates)))
+    return tensors | ({id(variable) for variable in native.watched_variables()} & set(map(id, candidates)))

@@ -116,7 +116,7 @@ def test_generators_are_refused():
     ("options", "error", "text"),
     [
         ({"warm_up": 1}, TypeError, "no option 'warm_up'. Did you mean 'warmup'?"),
-        ({"tolerance": 1}, TypeError, "belongs to the checks of bytes"),
+        ({"tolerance": 1}, TypeError, "assert_no_device_growth has it"),
         ({"fail_on": ["leaks"]}, ValueError, "no kind 'leaks'. Did you mean 'leak'?"),
         ({"fail_on": "first_use"}, ValueError, "Did you mean 'first-use'?"),
         ({"fail_on": "none,leak"}, ValueError, "'none' beside"),

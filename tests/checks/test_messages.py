@@ -132,7 +132,7 @@ def test_a_thread():
 def test_retracing(app):
     app.pool = tf.function(lambda x: tf.reduce_max(x))
     assert lines(lambda: [float(app.pool(tf.ones([n]))) for n in (1, 2, 3)])[2:] == [
-        "leak 7ca553dc: 4 graphs",
+        "leak 7ca553dc: 3 graphs",
         "  app.pool                   tf.function",
         "  Traced for (float32[1])",
         "  Traced for (float32[2])",

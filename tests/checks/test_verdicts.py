@@ -362,3 +362,37 @@ def test_the_latest_losses_of_a_long_lived_layer_do_not_grow(app, reports, libra
         "clean",
         ["first-use"],
     )
+
+
+def test_losses_that_pile_up_are_a_leak(app):
+    app.LAYER = keras.layers.Layer()
+    assert holders(failure(lambda: app.LAYER.add_loss(tf.ones([])), warmup=1)) == ["app.LAYER._losses"]
+
+
+@pytest.mark.parametrize("warmup", [0, 1])
+def test_saving_a_long_lived_checkpoint_and_adapting_again(app, tmp_path, warmup):
+    app.CHECKPOINT, app.LAYER = tf.train.Checkpoint(step=tf.Variable(1)), keras.layers.Normalization()
+    app.LAYER.adapt(DATA)
+    assert verdict(lambda: app.CHECKPOINT.save(str(tmp_path / "step")), warmup=warmup) == "clean"
+    assert verdict(lambda: app.LAYER.adapt(DATA), warmup=warmup) == "clean"
+
+
+def test_lazily_built_weights_say_so(app):
+    app.KEPT.append(keras.layers.Dense(2))
+    assert "Build it earlier, or use warmup=1" in str(failure(lambda: app.KEPT[0](DATA) is None))
+
+
+def test_a_tape_left_open_is_not_taken_for_another(app):
+    app.TAPE, weight = tf.GradientTape(persistent=True), tf.Variable(1.0)
+    with app.TAPE:
+        weight * 2
+
+    def leave_open():
+        app.OPEN = tf.GradientTape().__enter__()
+        tf.tanh(weight * 3)
+
+    try:
+        found = [(f.kind, f.holder) for f in failure(leave_open).findings]
+    finally:
+        app.OPEN.__exit__(None, None, None)
+    assert found == [("leak", "app.OPEN"), ("state", "tf.GradientTape")]

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from leakcheck.render.baseline import Baseline, Entry, Run
+from leakcheck.report import Finding
 from leakcheck.sizes import format_size, parse_size
 
 VERSION_1 = {
@@ -104,3 +105,9 @@ def test_any_text_as_a_size(text):
         assert 0 <= parse_size(text) < 2**63
     except ValueError as error:
         assert str(error).startswith("size")
+
+
+@pytest.mark.parametrize(("holder", "elsewhere"), [("app.KEPT", True), ("<allocator of GPU:0>", False)])
+def test_a_nameless_holder_is_excused_only_in_its_own_tests(holder, elsewhere):
+    baseline, finding = Baseline.from_dict(VERSION_1), Finding("growth", holder, "0123abcd")
+    assert (baseline.excuses(finding, "t.py::a"), baseline.excuses(finding, "t.py::new")) == (True, elsewhere)

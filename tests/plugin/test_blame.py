@@ -115,7 +115,6 @@ def test_every_kind_of_test_is_judged_once(session, write, tmp_path):
 
 
 FIXTURES = """
-import unittest
 import keras, pytest, tensorflow as tf
 import app
 
@@ -181,7 +180,7 @@ class TestRegisters:
     def test_last(self, registers):
         pass
 
-class Shared(unittest.TestCase):
+class Shared(tf.test.TestCase):
     @classmethod
     def setUpClass(cls):
         cls.table = [tf.ones([2])]
@@ -215,6 +214,10 @@ def test_fixtures(session, write):
     assert "test_fixtures.py::fixture registers left 2 tensors alive" in done.text
     assert done.blamed("first-use") == {"import lazy": [], "test_fixtures.Shared.table": []}
     assert done.blamed("state") == {}
+
+    alone = session("--leakcheck", "-k", "test_adds or test_writes")
+    assert alone.outcomes == {"test_adds": "FAILED", "Shared::test_writes": "FAILED"}
+    assert alone.blamed("leak").items() <= done.blamed("leak").items()
 
 
 def test_a_rerun_does_not_hide_a_leak(session, write):

@@ -1,0 +1,53 @@
+"""The verdict on a check's survivors, put together from the claims on them."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from leakcheck.engine.attribution import Attribution, Claim
+from leakcheck.engine.findings import Describer
+from leakcheck.engine.recorded import recorded_on_tapes
+from leakcheck.engine.second_holders import second_holders
+from leakcheck.engine.tracer import Tracer
+from leakcheck.heap.weakset import WeakObjects
+from leakcheck.render.merge import combined
+from leakcheck.report import Finding
+
+
+class Verdict(NamedTuple):
+    findings: tuple[Finding, ...] = ()
+    excused: tuple[Finding, ...] = ()
+    judged: WeakObjects = WeakObjects()
+    """The survivors behind both."""
+    exempt: WeakObjects = WeakObjects()
+    """The survivors that only exempt references hold."""
+
+
+CLEAN = Verdict()
+
+
+def describe(found: Attribution, tracer: Tracer, warmed: bool) -> tuple[Verdict, list[Claim]]:
+    """Return the verdict, and the claims that are left when tapes have been given theirs."""
+    objects = found.forest.objects
+    describer = Describer(warmed=warmed)
+    recorded = recorded_on_tapes(found, tracer.attribute) if found.counts_all else []
+    found = found.without({node for entry in recorded for node in entry.targets})
+
+    # Shared bytes go to the first claim that is weighed, so the leaks come first.
+    claims = sorted(
+        (c for c in found.claims if c.kind != "exempt"), key=lambda c: (c.ignored, c.kind != "leak")
+    )
+    findings = {claim: describer.finding(found, claim) for claim in claims}
+    leaks = [claim for claim in claims if claim.kind == "leak" and claim.row is None and not claim.ignored]
+    for claim, other in second_holders(found, leaks, found.query).items():
+        findings[claim] = replace(findings[claim], notes=(*findings[claim].notes, f"Also held by {other}"))
+    described = list(findings.items())
+    described += [(e.claim, e.finding(objects, describer)) for e in recorded if e.claim.kind != "exempt"]
+
+    groups = [(claim, claim.targets()) for claim in found.claims] + [(e.claim, e.targets) for e in recorded]
+    verdict = Verdict(
+        combined(finding for claim, finding in described if not claim.ignored),
+        combined(finding for claim, finding in described if claim.ignored),
+        WeakObjects(objects[node] for claim, nodes in groups if claim.kind != "exempt" for node in nodes),
+        WeakObjects(objects[node] for claim, nodes in groups if claim.kind == "exempt" for node in nodes),
+    )
+    return verdict, claims
