@@ -244,7 +244,6 @@ cdef list as_list(candidate):
 
 
 cdef int fill_search(Search* search, targets, modules, roots, frames, cuts) except -1:
-    # Nothing here allocates a tracked object, so no collection runs from now until the search is over.
     cdef tuple row
     for item in as_list(targets):
         search.add_target(<PyObject*>item)
@@ -293,6 +292,9 @@ def search(
         listed = <PyObject*>tracked
 
     cdef Search* running = new Search(rules, <Scope>scope)
+    # A tp_traverse may allocate: EagerTensor's creates the tensor's __dict__. Before 3.12 that can start a
+    # collection, which would free objects that the search points to.
+    cdef bint was_enabled = PyGC_Disable()
     try:
         fill_search(running, targets, modules, roots, frames, cuts)
         running.run(ages, listed)
@@ -300,6 +302,8 @@ def search(
         garbage_acts = running.garbage_acts()
     finally:
         del running
+        if was_enabled:
+            PyGC_Enable()
     # Take the references before anything below can run a collection.
     for index in range(nodes.size()):
         as_list(objects).append(<object>nodes[index].object)

@@ -1,6 +1,6 @@
 // The objects met during one search, and the references between them.
 //
-// No Python code runs and no tracked object is allocated while a Graph lives, so the heap stands still and the
+// No Python code runs and the collector is off while a Graph lives, so the heap stands still and the
 // pointers need no references of their own.
 #pragma once
 

@@ -28,14 +28,13 @@ class _Leaks(NamedTuple):
     exist: bool = False
     are_native: bool = False
     """Old garbage may be the true holder, through an object that the search cannot see into."""
-    are_on_stacks: bool = False
+    are_on_other_stacks: bool = False
 
     def patience(self) -> float:
         """Return how long to wait for other threads to let go. What one is just working on is no leak."""
-        has_threads = threading.active_count() > 1
-        if self.are_native or self.are_on_stacks:
-            return _GRACE_SECONDS if has_threads else _GRACE_SECONDS / 10
-        return _POLL_SECONDS if self.exist and has_threads else 0.0
+        if self.are_native or self.are_on_other_stacks:
+            return _GRACE_SECONDS
+        return _POLL_SECONDS if self.exist and threading.active_count() > 1 else 0.0
 
 
 class Survey(Own):
@@ -144,10 +143,11 @@ class Survey(Own):
         found = self.tracer.refine(forest, query)
         verdict, claims = describe(found, self.tracer, self._warmed)
         roots = {found.chains.roots[c.holder_node] for c in claims if c.kind == "leak" and not c.ignored}
+        frames = [root for root in roots if type(found.forest.objects[root]) is FrameType]
         return verdict, _Leaks(
             exist=bool(roots),
             are_native=any(map(found.chains.is_native, roots)),
-            are_on_stacks=any(type(found.forest.objects[root]) is FrameType for root in roots),
+            are_on_other_stacks=not all(map(found.chains.is_on_this_thread, frames)),
         )
 
     def _needs_full_collection(self, forest: Forest) -> bool:
@@ -159,10 +159,11 @@ class Survey(Own):
 
     def _some_die(self, judged: WeakObjects, patience: float) -> bool:
         """Wait for survivors to die. If some do, only those of now that remain are judged next."""
-        if not patience:
+        count = len(judged)  # some may be dead already, if the search was the last to hold them
+        if not patience and len(judged.alive()) == count:
             return False
         only = WeakObjects(self.survivors(shapes=True))
-        start, count = time.monotonic(), len(judged.alive())
+        start = time.monotonic()
         while time.monotonic() < start + patience and (alive := len(judged.alive())):
             patience = _GRACE_SECONDS if alive < count else patience
             time.sleep(_POLL_SECONDS)

@@ -32,5 +32,6 @@ class WeakObjects(Own):
         reference = self._references.get(id(item))
         return reference is not None and reference() is item
 
-    def __bool__(self) -> bool:
-        return bool(self._references)
+    def __len__(self) -> int:
+        """The objects that were added, dead ones too."""
+        return len(self._references)

@@ -74,7 +74,8 @@ BUILT_IN = (
         "library",
         "TensorFlow registers every traced custom gradient for good, and with it the graph that it closes over. "
         "Swish, tf.recompute_grad and a mirrored fit do this.",
-        "Trace once and reuse the model or function. For swish, use `lambda x: x * tf.sigmoid(x)`.",
+        "Trace once and reuse the model or function. For swish on TensorFlow 2.22, "
+        "`lambda x: x * tf.sigmoid(x)` will do; on any version, so will run_eagerly=True.",
         _ALL,
     ),
     KnownHolder(

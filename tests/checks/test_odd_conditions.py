@@ -15,7 +15,7 @@ import tensorflow as tf
 from tensorflow.python.eager import context
 from tensorflow.python.framework import ops
 
-from leakcheck import LeakError, NotMeasuredWarning, assert_no_new_tensors
+from leakcheck import LeakError, NotMeasuredWarning, assert_no_new_tensors, why_alive
 from leakcheck.engine import survey
 from leakcheck.heap import _native, collector, plain
 from leakcheck.tf import private
@@ -241,3 +241,19 @@ def test_a_missing_private_name_is_a_warning_that_names_it(monkeypatch):
         NotMeasuredWarning, match=r"TensorFlow 2\.\d+.* has no Context\._renamed.*upgrade leakcheck"
     ):
         assert_no_new_tensors(lambda: tf.ones([2]))()
+
+
+def test_no_collection_starts_inside_the_search(app):
+    """Traversing a tensor for the first time can allocate its __dict__."""
+    threshold, collections = gc.get_threshold(), gc.get_stats()[0]["collections"]
+    gc.disable()
+    app.KEPT += [tf.constant([n]) for n in range(2000)]
+    gc.freeze()  # so that no collection before the search traverses them
+    gc.set_threshold(2, 10**6, 10**6)
+    gc.enable()
+    try:
+        why_alive([])
+    finally:
+        gc.set_threshold(*threshold)
+        gc.unfreeze()
+    assert gc.get_stats()[0]["collections"] - collections < 500

@@ -313,29 +313,3 @@ def test_a_value_being_returned_from_a_with_block_is_accounted_for():
     seen = []
     returns()
     assert seen == [(Level.EXEMPT, 0)]
-
-
-def test_stacks_are_read_safely_while_collections_let_other_threads_run():
-    script = """
-        import gc, threading, time
-        from leakcheck import why_alive
-
-        def dive(depth, local):
-            return dive(depth - 1, [local] * 100) if depth else time.sleep(0)
-
-        def work():
-            while not done:
-                dive(30, None)
-
-        done, TARGET = False, [object()]
-        thread = threading.Thread(target=work)
-        thread.start()
-        gc.set_threshold(3, 10**6, 10**6)
-        gc.callbacks.append(lambda *_: time.sleep(0))
-        print({why_alive([TARGET]).line for _ in range(60)})
-        done = True
-    """
-    done = subprocess.run(
-        [sys.executable, "-X", "dev", "-c", textwrap.dedent(script)], capture_output=True, text=True
-    )
-    assert (done.returncode, done.stdout) == (0, "{'<nothing but this call>'}\n"), done.stderr

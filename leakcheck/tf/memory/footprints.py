@@ -1,11 +1,12 @@
 """Which allocations Python objects stand for."""
 
+import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from leakcheck.heap import plain
 from leakcheck.tf import private, weigh
-from leakcheck.tf.memory import resizable, views
+from leakcheck.tf.memory import constants, resizable, views
 from leakcheck.tf.memory.names import CPU, allocator_name
 from leakcheck.tf.private import need
 
@@ -26,12 +27,14 @@ class Footprint(NamedTuple):
 class Footprints(NamedTuple):
     known: list[Footprint]
     has_more: bool
-    """Whether one of the objects, such as a graph or a dataset, can hold any amount besides."""
+    """Whether one of the objects, such as a graph or a dataset, can hold more besides."""
+    has_resources: bool
+    """Whether that can be any amount, whatever the graphs are like."""
 
 
 def footprints(items: Iterable[Any]) -> Footprints:
     """Return the footprints of new tensors, variables and graphs."""
-    eager, variables, has_more = {}, {}, False
+    eager, variables, has_graphs, has_resources = {}, {}, False, False
     for item in items:
         noun = weigh.noun(item)
         if type(item) is need("EagerTensor"):
@@ -39,7 +42,7 @@ def footprints(items: Iterable[Any]) -> Footprints:
         elif noun == "variable":
             variables[id(plain.attribute(item, private.VARIABLE_HANDLE))] = item
         else:
-            has_more |= noun != "shape"
+            has_graphs |= noun != "shape"
     known = []
     for (
         key,
@@ -47,9 +50,18 @@ def footprints(items: Iterable[Any]) -> Footprints:
     ) in eager.items():  # a variable whose handle is not among them is a new name for an old one
         if tensor.dtype.name in ("resource", "variant"):
             known.append(Footprint(CPU, HANDLE_BYTES, is_handle=True))
-            has_more |= key not in variables and not tensor.is_packed
+            has_resources |= key not in variables and not tensor.is_packed
         known.append(_of_variable(variables[key]) if key in variables else _of_tensor(tensor))
-    return Footprints([footprint for footprint in known if footprint.nbytes], has_more)
+    return Footprints(
+        [footprint for footprint in known if footprint.nbytes], has_graphs or has_resources, has_resources
+    )
+
+
+def most_besides(items: list[Any]) -> float:
+    """Return the most that `items` can hold beyond their known footprints."""
+    if footprints(items).has_resources:
+        return math.inf
+    return constants.most_kept_by(i for i in items if weigh.noun(i) == "graph" or weigh.is_symbolic(i))
 
 
 def _of_variable(variable: Any) -> Footprint:

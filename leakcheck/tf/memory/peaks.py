@@ -27,10 +27,13 @@ class PeakWatch:
         self._floors: dict[str, int] = {}
         self._lost: dict[str, str] = {}
         self._unknown = False
+        self._is_tracing = runtime.is_tracing()
         self.resume()
 
     def resume(self) -> None:
         """Go on after `stop`. What happened in between does not count."""
+        if self._is_tracing:
+            return
         selected = selection.at_start(self._devices)
         settling.before_baseline(selected.meters)
         with _lock:
@@ -44,6 +47,9 @@ class PeakWatch:
             _hear_resets()
 
     def update(self) -> None:
+        if self._is_tracing:
+            self.gaps = (selection.TRACING,)
+            return
         with _lock:
             selected = selection.at_end(self._devices)
             runtime.finish_pending_work(meter.device for meter in selected.meters)

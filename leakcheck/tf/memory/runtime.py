@@ -41,6 +41,13 @@ def is_running() -> bool:
     return context is not None and bool(read(context, private.CONTEXT_STARTED))
 
 
+def is_tracing() -> bool:
+    """Whether ops now go into a function's graph instead of running."""
+    if not private.is_loaded() or need("executing_eagerly")():
+        return False
+    return any(graph.building_function for graph in need("graph_stack").stack[-1:])
+
+
 def a_session_ran() -> bool:
     """A v1 Session makes the devices and their allocators, and leaves the eager context unstarted."""
     return private.is_loaded() and bool(need("session_counter").get_cell().value())

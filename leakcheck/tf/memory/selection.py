@@ -17,6 +17,12 @@ class Selection(NamedTuple):
     """Whether a device with no meter yet may already hold bytes. If not, its level is zero."""
 
 
+TRACING = (
+    "It was opened while a tf.function was being traced, when ops are only recorded and nothing runs. "
+    "Put it around the call of the function."
+)
+OR_THE_CPU = ', or measure the CPU with devices="CPU" (for growth, assert_no_device_growth)'
+
 # Opening a meter runs ops, so each eager context does it once. Keys are device names and tuples of them.
 _opened: weakref.WeakKeyDictionary[Any, dict[object, Any]] = weakref.WeakKeyDictionary()
 _exact_meters: dict[str, Meter] = {}  # these outlive an eager context, as the allocators do
@@ -110,4 +116,4 @@ def _no_such_device(name: str, present: list[str]) -> str:
         fix = "Check the driver and CUDA_VISIBLE_DEVICES"
     else:
         fix = "Install tensorflow[and-cuda] on a machine with a GPU"
-    return f'{seen} {fix}, or measure the CPU with devices="CPU" (for growth, assert_no_device_growth).'
+    return f"{seen} {fix}{OR_THE_CPU}."

@@ -30,10 +30,13 @@ class Tally:
         self._devices = devices
         self._carried: dict[str, Change] = {}
         self._lost: dict[str, str] = {}
+        self._is_tracing = runtime.is_tracing()
         self._take_baseline()
 
     def _take_baseline(self) -> None:
-        meters, _, self._unknown = selection.at_start(self._devices)
+        meters, _, self._unknown = (
+            selection.Selection() if self._is_tracing else selection.at_start(self._devices)
+        )
         self._variables: dict[int, resizable.Size] = {}
         settling.before_baseline(meters)
         # The public figure misses a variable that grows within its chunk.
@@ -45,6 +48,9 @@ class Tally:
 
     def select(self) -> None:
         """Find the meters, now that the test may have started the runtime."""
+        if self._is_tracing:
+            self.gaps = (selection.TRACING,)
+            return
         meters, gaps, _ = selection.at_end(self._devices)
         for meter in meters:
             if self._unknown and meter.device not in self._baseline:
