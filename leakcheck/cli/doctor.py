@@ -109,7 +109,8 @@ def _devices(require_gpu: bool) -> Iterator[Line]:
     for device in [*found, *missing]:
         selected = selection.at_end((device,))
         for reason in selected.gaps:
-            yield Line(FAILED if require_gpu and names.kind_of(device) == "GPU" else GAP, device, reason)
+            status = FAILED if require_gpu and names.kind_of(device) == "GPU" else GAP
+            yield Line(status, device, reason.replace(selection.OR_THE_CPU, ""))
         for meter in selected.meters:
             yield from _device(meter)
 

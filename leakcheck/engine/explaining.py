@@ -1,5 +1,6 @@
 """Shares out the growth of each device among those who hold it, and says what to make of the rest."""
 
+import math
 from collections import Counter
 from dataclasses import replace
 
@@ -11,7 +12,7 @@ from leakcheck.heap.own import Own
 from leakcheck.report import Finding, fingerprint_of
 from leakcheck.sizes import format_size
 from leakcheck.tf.memory import resizable, views
-from leakcheck.tf.memory.footprints import Footprint, footprints
+from leakcheck.tf.memory.footprints import Footprint, footprints, most_besides
 from leakcheck.tf.memory.names import allocator_name
 from leakcheck.tf.memory.reading import Change
 
@@ -20,6 +21,7 @@ _CAUSES = (
     "(build it once, or give the table experimental_is_anonymous=True), a queue that is filled and not "
     "drained, a resource with a shared_name, an open Session, or a buffer lent to another library."
 )
+_HOLDERS_SHOWN = 3
 _REPLACED = "A buffer was replaced by a larger one, as when a variable, table or TensorArray grows in place. "
 
 
@@ -147,37 +149,65 @@ class Explanation(Own):
         if rest <= rounding:
             if not self._charged[device]:
                 self._doubts.append(
-                    f"The public figure grew by {amount}, which in a single run could be chunk rounding. "
+                    f"The public figure grew by {amount}, which in a single run could be chunk rounding: "
+                    f"{format_size(rounding)} was in use before, and replacing a buffer can double its chunk. "
                     "Use the decorator, which can run the test again, or the exact reader: see "
                     "`python -m leakcheck doctor`."
                 )
             return
-        if self._judged_has_more and (
+        room = self._native_room(ledger)
+        if self._charged[device] + rest - room > self._options.tolerance and rest > room:
+            self._charge_allocator(ledger, rest, room)
+        elif self._judged_has_more and (
             self._give_to_survivor(device, rest) or self._are_first_constants(ledger)
         ):
             return
-        if self._exempt_has_more or self._judged_has_more or device in self._may_be_slices:
-            self._doubts.append(
-                f"{amount} may belong to a dataset, graph, table or slice that the test returns, binds or "
-                f"builds on first use. {ledger.describe()} Let go of such objects before the check ends, "
-                "or warm up."
-            )
         else:
-            holder = f"<allocator of {device}>"
-            notes = [ledger.describe()]
-            if sort := self._unknown_views.get(device):
-                notes.append(
-                    f"A {sort} of unknown age keeps a buffer there; the decorator can give its chain."
-                )
-            hint = _REPLACED * bool(+ledger.fewer) + _CAUSES
-            finding = Finding("growth", holder, fingerprint_of(holder), hint=hint, notes=tuple(notes))
-            finding = replace(finding, nbytes=rest, devices=((device, rest),))
-            self._add(buffer_holders.Held(finding, self._options.ignores(finding.fingerprint, holder)))
+            self._doubts.append(
+                f"{amount} may belong to {self._native_holders(device)}. {ledger.describe()} "
+                "Let go of such objects before the check ends, or warm up."
+            )
+
+    def _native_room(self, ledger: Ledger) -> float:
+        """Return how much of the rest the survivors may hold where Python cannot count it."""
+        if ledger.device in self._may_be_slices:
+            return math.inf
+        if not (self._judged_has_more or self._exempt_has_more):
+            return 0
+        if _are_scalars(ledger) or (self._judged_has_more and any(map(_fails_natively, self._held))):
+            return math.inf
+        verdict = self._survey.verdict()
+        return most_besides(verdict.judged.alive()) + most_besides(verdict.exempt.alive())
+
+    def _native_holders(self, device: str) -> str:
+        places = []
+        if self._judged_has_more:
+            findings = [held.finding for held in self._held[: self._survivors]]
+            holders = [finding.holder for finding in [*filter(_has_more, findings)] or findings]
+            places.append(f"a graph, dataset or table held by {', '.join(holders[:_HOLDERS_SHOWN])}")
+        if self._exempt_has_more or device in self._may_be_slices:
+            places.append("a dataset, graph, table or slice that the test returns or binds")
+        return ", or to ".join(places)
+
+    def _charge_allocator(self, ledger: Ledger, rest: int, room: float) -> None:
+        device = ledger.device
+        holder = f"<allocator of {device}>"
+        notes = [ledger.describe()]
+        if room:
+            notes.append(
+                f"At most {format_size(int(room))} of it can belong to {self._native_holders(device)}."
+            )
+        if sort := self._unknown_views.get(device):
+            notes.append(f"A {sort} of unknown age keeps a buffer there; the decorator can give its chain.")
+        hint = _REPLACED * bool(+ledger.fewer) + _CAUSES
+        finding = Finding("growth", holder, fingerprint_of(holder), hint=hint, notes=tuple(notes))
+        finding = replace(finding, nbytes=rest, devices=((device, rest),))
+        self._add(buffer_holders.Held(finding, self._options.ignores(finding.fingerprint, holder)))
 
     def _are_first_constants(self, ledger: Ledger) -> bool:
         """Whether the rest can be the scalars and shapes in the kernels of a first trace."""
         traced = any(f.kind == "first-use" and "graph" in dict(f.objects) for f, _ in self._held)
-        return traced and ledger.exact and all(size <= CHUNK for size in +ledger.more)
+        return traced and _are_scalars(ledger)
 
     def _give_to_survivor(self, device: str, rest: int) -> bool:
         """Graphs, datasets and resources hold bytes that Python cannot count. Charge the likeliest holder."""
@@ -198,6 +228,15 @@ class Explanation(Own):
             finding = replace(finding, nbytes=devices.total(), devices=tuple(sorted(devices.items())))
             self._held[index] = buffer_holders.Held(replace(finding, notes=(*finding.notes, note)), ignored)
         return True
+
+
+def _are_scalars(ledger: Ledger) -> bool:
+    return ledger.exact and all(size <= CHUNK for size in +ledger.more)
+
+
+def _fails_natively(held: buffer_holders.Held) -> bool:
+    """Such a holder fails whatever it is charged, so its graphs need not be read."""
+    return held.finding.kind == "leak" and not held.ignored and _has_more(held.finding)
 
 
 def _has_more(finding: Finding) -> bool:

@@ -4,7 +4,7 @@ import contextlib
 import sys
 from collections.abc import Iterator
 from types import TracebackType
-from typing import Any
+from typing import Any, NoReturn
 
 from leakcheck.engine.errors import warn
 from leakcheck.engine.options import Options
@@ -19,6 +19,10 @@ from leakcheck.tf.memory.peaks import PeakWatch
 _HINT = (
     "Drop intermediate tensors sooner, use smaller batches or tf.recompute_grad, or raise the limit. "
     "A peak counts whole chunks, so leave room for a fragmented heap."
+)
+_NO_DECORATOR = (
+    "measure_memory is not a decorator, since there would be nowhere to read the figures. Write "
+    "`with measure_memory() as memory:`, or set a limit with `@assert_peak_memory(limit)`."
 )
 
 
@@ -84,6 +88,9 @@ class MemoryUsage:
         self._watch: PeakWatch | None = None
         self._is_open = False
         self._place = ("", 0)
+
+    def __call__(self, function: object) -> NoReturn:
+        raise TypeError(_NO_DECORATOR)
 
     def __enter__(self) -> "MemoryUsage":
         if self._is_open:
@@ -154,6 +161,8 @@ def measure_memory(devices: object = "all") -> MemoryUsage:
 
     It works for eager code, `tf.function` and v1 Sessions. Measurements nest.
     """
+    if callable(devices):
+        raise TypeError(_NO_DECORATOR)
     names = parse_devices(devices)
     private.require_installed()
     prepare(names)

@@ -43,6 +43,7 @@ def test_a_missed_leak_and_a_missing_gpu_fail(python):
     assert len(failures) == 2
     assert failures[0].startswith("FAILED CPU:0 missed a planted leak")
     assert failures[1].startswith("FAILED GPU TensorFlow sees no GPU")
+    assert "devices=" not in failures[1]
 
 
 def test_a_wrong_setting_is_named(python):

@@ -306,3 +306,45 @@ def test_with_no_gpu_the_test_runs_and_warns():
             assert counted(leakcheck.assert_no_gpu_growth, body) == 1
     with pytest.raises(LeakError, match="sees no GPU"), leakcheck.assert_no_gpu_growth(fail_on="unmeasured"):
         pass
+
+
+@own_runtime
+def test_a_first_trace_accounts_for_its_constants_only():
+    def first_call(body):
+        STATE["step"] = tf.function(body)
+        with assert_no_device_growth():
+            STATE["step"](noise())
+
+    def square(x):
+        return x * x + tf.ones([64]) * tf.random.normal([512, 1, 64])
+
+    noise()
+    STATE["step"] = tf.function(square)
+    with pytest.raises(LeakError, match=r"At most .* held by test_growth\.STATE"), assert_no_device_growth():
+        STATE["step"](noise())
+        strand(floats=16_000)
+    first_call(lambda x: x * 2)
+
+    weights = np.random.default_rng(0).random([1000, 64], np.float32)
+    older = tf.function(lambda x: x[0] * weights)
+    older(noise())
+    for body in (
+        lambda x: x[0] * weights,
+        lambda x: older(x),
+        lambda x: x[0] * tf.sin(tf.range(5000.0))[:, None] + tf.ones([5000, 64]),
+    ):
+        STATE.clear()
+        gc.collect()
+        with pytest.warns(NotMeasuredWarning, match=r"held by test_growth\.STATE"):
+            first_call(body)
+
+
+@own_runtime
+def test_a_graph_that_a_library_holds_hides_no_leak():
+    def trace_swish():
+        tf.function(lambda x: tf.nn.silu(x) + tf.range(64.0) * tf.ones([64, 64]))(noise())
+
+    with pytest.warns(LibraryLeakWarning, match="gradient_registry"):
+        check(trace_swish)()
+    report = caught(check(lambda: (trace_swish(), strand(floats=1 << 20))))
+    assert [finding.holder for finding in report.failures] == ["<allocator of CPU:0>"]

@@ -4,7 +4,14 @@ from pathlib import Path
 import pytest
 import tensorflow as tf
 
-from leakcheck import LeakError, NotMeasuredWarning, assert_peak_memory, measure_memory
+from leakcheck import (
+    LeakError,
+    NotMeasuredWarning,
+    assert_no_device_growth,
+    assert_peak_memory,
+    measure_memory,
+)
+from leakcheck.engine.peak import MemoryUsage
 from support.allocations import Cycle, caught, counted
 from support.own_runtime import own_runtime
 
@@ -122,3 +129,28 @@ def test_misuse_is_explained():
         measure_memory(devices="GPU 0")
     with pytest.raises(RuntimeError, match="with measure_memory"):
         measure_memory("GPU").peak  # noqa: B018
+
+
+@own_runtime
+def test_nothing_is_measured_while_a_function_is_traced():
+    def under(check):
+        with check:
+            return tf.reduce_sum(tf.random.normal([1024, 1024]))
+
+    def lifted():
+        with tf.init_scope():
+            under(assert_peak_memory("1MiB"))
+
+    memory = measure_memory()
+    for check in (assert_peak_memory("1MiB"), assert_no_device_growth(), memory):
+        with pytest.warns(NotMeasuredWarning, match="being traced"):
+            tf.function(lambda check=check: under(check))()
+    with pytest.raises(RuntimeError, match="being traced"):
+        _ = memory.peak
+    caught(tf.function(lifted, autograph=False))
+
+
+def test_a_measurement_says_that_it_is_no_decorator():
+    for decorator in (MemoryUsage(("CPU",)), measure_memory):
+        with pytest.raises(TypeError, match=r"not a decorator.*with measure_memory"):
+            decorator(block)

@@ -82,7 +82,10 @@ def test_a_single_run_fails_only_on_what_rounding_cannot_explain():
     with pytest.raises(LeakError), assert_no_device_growth():
         strand(floats=1)  # nothing was there to be replaced
     STATE["resident"] = noise()
-    with pytest.warns(NotMeasuredWarning, match="could be chunk rounding"), assert_no_device_growth():
+    with (
+        pytest.warns(NotMeasuredWarning, match="rounding: .* KiB was in use before"),
+        assert_no_device_growth(),
+    ):
         strand()
     with pytest.raises(LeakError), assert_no_device_growth():
         strand(floats=100_000)
