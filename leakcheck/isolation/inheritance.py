@@ -2,27 +2,23 @@
 
 import atexit
 import os
-import random
 import stat
-import sys
 import weakref
 from contextlib import suppress
 from typing import Any
+
+from leakcheck.isolation.seeds import Seeds
 
 
 class Inheritance:
     """Create it before the import, call `settle` after the import, and `claim` in each fork."""
 
     def __init__(self) -> None:
-        if numpy := sys.modules.get("numpy.random"):
-            numpy.seed()  # or every host would draw the server's numbers
-        self._before = _random_states()
-        self._chosen: dict[str, Any] = {}
+        self._seeds = Seeds()
         self._offsets: dict[int, int] = {}
 
     def settle(self) -> None:
-        states = _random_states()
-        self._chosen = {name: state for name, state in states.items() if state != self._before.get(name)}
+        self._seeds.settle()
         with suppress(OSError):
             for descriptor in map(int, os.listdir("/proc/self/fd")):
                 with suppress(OSError):
@@ -31,12 +27,7 @@ class Inheritance:
 
     def claim(self) -> None:
         self.disown_exit_handlers()
-        # Python reseeds `random` in a fork and NumPy does not. A fresh run keeps a seed that the module has
-        # set, and otherwise draws different numbers each time.
-        if "random" in self._chosen:
-            random.setstate(self._chosen["random"])
-        if "numpy" not in self._chosen and (numpy := sys.modules.get("numpy.random")):
-            numpy.seed()
+        self._seeds.claim()
         for descriptor, offset in self._offsets.items():  # forks share the position in an open file
             with suppress(OSError):
                 os.lseek(descriptor, offset, os.SEEK_SET)
@@ -52,14 +43,6 @@ class Inheritance:
         for finalizer in list(finalize._registry):
             finalizer.atexit = False
         finalize._registered_with_atexit = False
-
-
-def _random_states() -> dict[str, Any]:
-    states: dict[str, Any] = {"random": random.getstate()}
-    if numpy := sys.modules.get("numpy.random"):
-        state = numpy.get_state(legacy=False)["state"]
-        states["numpy"] = [value.tolist() if hasattr(value, "tolist") else value for value in state.values()]
-    return states
 
 
 def _is_file_for_reading(descriptor: int) -> bool:

@@ -13,7 +13,7 @@ _SCALARS = (type(None), bool, int, float, complex, str, bytes)
 _SAFE_PACKAGES = ("datetime", "decimal", "fractions", "pathlib", "uuid")
 _MAX_DEPTH = 100
 
-#: The name under which a host runs the parent's main script.
+#: The name under which a host imports the parent's main script.
 MAIN = "__leakcheck_main__"
 
 
@@ -67,7 +67,7 @@ class PackedError:
         is_group = any(base.__name__ == "BaseExceptionGroup" for base in type(error).__mro__)
         return cls(
             pickled,
-            [(base.__module__.replace(MAIN, "__main__"), base.__qualname__) for base in type(error).__mro__],
+            [(base.__module__, base.__qualname__) for base in type(error).__mro__],
             _text(error),
             [_text(note) for note in getattr(error, "__notes__", ())],
             [

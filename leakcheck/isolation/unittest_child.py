@@ -1,6 +1,7 @@
 """The entry of a host for unittest, and for isolated functions that are simply called."""
 
 import asyncio
+import gc
 import importlib
 import importlib.util
 import inspect
@@ -11,13 +12,14 @@ import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.machinery import SourceFileLoader
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from leakcheck.isolation.host import Host
 from leakcheck.isolation.options import IsolationError
 from leakcheck.isolation.orders import Job
 from leakcheck.isolation.portable import MAIN, PackedError, PackedWarning
+from leakcheck.tf import switches
 
 __unittest = True  # keeps these frames out of unittest's tracebacks
 
@@ -37,6 +39,7 @@ class Request:
     qualname: str
     warning_filters: list[bytes]
     parse_absl_flags: bool
+    switches: dict[str, object]
     method: str | None = None
     failfast: bool = False
     call: bytes = b""
@@ -63,7 +66,21 @@ def _import(source: Source) -> ModuleType:
     if source.name == MAIN:
         sys.modules["__main__"] = module
     loader.exec_module(module)
+    if source.name == MAIN:
+        _rename_to_main(module)
     return module
+
+
+def _rename_to_main(module: ModuleType) -> None:
+    """The other name has kept the main block from running. Holders and pickles need the one in the parent."""
+    module.__name__ = "__main__"
+    del sys.modules[MAIN]
+    for item in gc.get_objects():
+        if type(item) is FunctionType and item.__module__ == MAIN:
+            item.__module__ = "__main__"
+        elif issubclass(type(item), type) and vars(item).get("__module__") == MAIN:
+            with suppress(TypeError):  # a metaclass written in C
+                type.__setattr__(item, "__module__", "__main__")
 
 
 def _run(module: ModuleType, job: Job, host: Host) -> None:
@@ -72,6 +89,7 @@ def _run(module: ModuleType, job: Job, host: Host) -> None:
     try:
         if host.refusal is not None:
             raise host.refusal
+        switches.adopt(request.switches)
         target = _find(module, request.qualname)
         if request.method is None:
             host.post("return", _call(target, request.call))

@@ -20,6 +20,7 @@ from leakcheck.isolation.pool import Pool
 from leakcheck.isolation.portable import MAIN
 from leakcheck.isolation.unittest_child import Request, Source
 from leakcheck.isolation.watch import Listener
+from leakcheck.tf import switches
 
 __unittest = True  # keeps these frames out of unittest's tracebacks
 
@@ -169,7 +170,7 @@ def _run(
 
     source = _source(target.__module__)
     module = Module(source.file or source.name, "leakcheck.isolation.unittest_child:main", source)
-    request = Request(qualname, _warning_filters(), _absl_flags_parsed(), **what)
+    request = Request(qualname, _warning_filters(), _absl_flags_parsed(), _switches(), **what)
     if crash := _pool(origin).run(module, request, options, listen):
         raise _Crashed(str(crash))
 
@@ -189,6 +190,12 @@ def _warning_filters() -> list[bytes]:
         with suppress(Exception):
             filters.append(pickle.dumps(each))
     return filters
+
+
+def _switches() -> dict[str, object]:
+    """Return what a script's main block may have set. Under `-m unittest` only a test can have."""
+    is_runner = getattr(sys.modules.get("__main__"), "__package__", None) == "unittest"
+    return {} if is_runner else switches.read_all()
 
 
 def _absl_flags_parsed() -> bool:

@@ -184,6 +184,28 @@ def test_a_fork_gets_seeds_open_files_and_exit_handlers_right(runs, write):
     assert not list(runs.scratch.glob("kept*"))
 
 
+def test_numpy_draws_differ_unless_the_module_chose_them(runs, write):
+    starts = {
+        "untouched": "",
+        "drawn": "np.random.rand(1000, 1000), random.random()",
+        "seeded": "np.random.seed(3), random.seed(3), np.random.rand(), random.random()",
+        "restored": "np.random.set_state(np.random.RandomState(3).get_state()), random.seed(3)",
+    }
+    for name, start in starts.items():
+        write(
+            f"test_{name}.py",
+            f"""
+            import random, numpy as np, numpy.random, pytest
+            {start}
+            @pytest.mark.parametrize("n", range(2))
+            def test(n): print(np.random.rand(), random.random(), file=open("{name}", "a"), flush=True)
+            """,
+        )
+    assert_passed(runs.pytest("--leakcheck-isolate"), 8)
+    draws = {name: len(set((runs.folder / name).read_text().split())) for name in starts}
+    assert draws == {"untouched": 4, "drawn": 4, "seeded": 2, "restored": 2}
+
+
 def test_many_modules_in_turn_and_odd_paths(runs, write):
     names = [f"test_{n}.py" for n in range(5)]
     for name in names:

@@ -229,3 +229,45 @@ def test_ordinary_clean(): work()
     runs.env["ISOLATE"] = "1"
     assert findings("-pxdist.plugin", "-n1") == in_place
     assert [finding.holder for finding in in_place] == ["test_it.CACHE", "test_it.HISTORY"]
+
+
+def test_a_main_script_is_the_same_in_a_child(runs, write, python):
+    script = write(
+        "script.py",
+        """
+        import keras, leakcheck
+        import tensorflow as tf
+        from leakcheck.tf import process
+
+        KEPT = []
+
+        class Result(list): pass
+
+        def look():
+            started = process.started()
+            try:
+                with leakcheck.assert_no_new_tensors():
+                    KEPT.append(tf.ones([3]) * 2)
+            except leakcheck.LeakError as error:
+                holders = [(each.holder, each.fingerprint) for each in error.report.failures]
+            modes = tf.executing_eagerly(), tf.config.functions_run_eagerly(), tf.compat.v1.resource_variables_enabled()
+            return Result([started, *holders, modes, keras.config.dtype_policy().name])
+
+        @leakcheck.isolated
+        def look_in_a_child(): return look()
+
+        if __name__ == "__main__":
+            with tf.Graph().as_default():
+                assert look_in_a_child()[-2:] == [(True, False, True), "float32"]
+            tf.compat.v1.disable_eager_execution()
+            tf.compat.v1.disable_resource_variables()
+            tf.config.run_functions_eagerly(True)
+            keras.config.set_dtype_policy("mixed_float16")
+            there, here = look_in_a_child(), look()
+            assert type(there) is Result and there[1:] == here[1:], (there, here)
+            assert there[0] is None and here[1][0] == "__main__.KEPT", there
+            assert here[-2:] == [(False, True, False), "mixed_float16"], here
+        """,
+    )
+    run = python(script, cwd=runs.folder, env=runs.env, timeout=600)
+    assert run.returncode == 0, run.stdout + run.stderr
