@@ -7,7 +7,7 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from leakcheck.heap import _native
-from leakcheck.heap.collector import array_type, tracked_objects, when_idle
+from leakcheck.heap.collector import array_type, scanner, tracked_objects, when_idle
 from leakcheck.heap.marks import Mark
 from leakcheck.heap.own import Objects, Own
 from leakcheck.heap.plain import is_a
@@ -102,6 +102,7 @@ def search(
     targets: Objects, query: Query, scope: Scope, mark: Mark | None = None, wanted: tuple[type, ...] = ()
 ) -> Forest:
     """Find the paths to `targets` and to all instances of `wanted`, which need not be tracked by the collector."""
+    scanner()  # raises where the heap cannot be held still
     forest = Forest()
     forest.objects = Objects()
     modules, frames = Objects(), Objects()

@@ -70,12 +70,10 @@ def _value(node: Any, inputs: list[_Fixed | None], results: list[_Fixed]) -> _Fi
         tensor = node.attr["value"].tensor
         listed = (value for field, value in tensor.ListFields() if field.name.endswith(("_val", "_content")))
         nbytes = math.prod(dim.size for dim in tensor.tensor_shape.dim) * _width(tensor.dtype)
-        return _Fixed(nbytes, not any(map(any, listed)))
+        return _Fixed(nbytes, nbytes > 0 and not any(map(any, listed)))
     known = [*filter(None, inputs), *results]
-    zero = node.op == "ZerosLike" or any(value.may_be_zero for value in known)
-    if node.op in _NEED_ONLY_SHAPES:
-        zero = node.op == "ZerosLike"
-    elif not (results or (zero and node.op in _FOLDED_BY_A_ZERO)) and (
+    zero = _may_be_zero(node.op, inputs) or any(value.may_be_zero for value in results)
+    if not (results or node.op in _NEED_ONLY_SHAPES or (zero and node.op in _FOLDED_BY_A_ZERO)) and (
         not inputs or None in inputs or node.op.startswith(_NEVER_FOLDED)
     ):
         return None
@@ -86,6 +84,14 @@ def _value(node: Any, inputs: list[_Fixed | None], results: list[_Fixed]) -> _Fi
         return _Fixed(max((value.nbytes for value in known), default=0), zero)
     width = max((_width(value.type) for value in attributes.values() if value.type), default=8)
     return _Fixed(sum(map(math.prod, sizes)) * width, zero)
+
+
+def _may_be_zero(op: str, inputs: list[_Fixed | None]) -> bool:
+    """Only an op's data counts. An axis, an index or a shape is often zero."""
+    if op in _NEED_ONLY_SHAPES:
+        return op == "ZerosLike"
+    data = inputs if op in _FOLDED_BY_A_ZERO else inputs[1:] if op == "Fill" else inputs[:1]
+    return any(value and value.may_be_zero for value in data)
 
 
 def _width(dtype: int) -> int:
