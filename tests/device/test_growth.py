@@ -348,3 +348,20 @@ def test_a_graph_that_a_library_holds_hides_no_leak():
         check(trace_swish)()
     report = caught(check(lambda: (trace_swish(), strand(floats=1 << 20))))
     assert [finding.holder for finding in report.failures] == ["<allocator of CPU:0>"]
+
+
+@own_runtime
+def test_the_first_fit_of_an_older_model_hides_no_leak():
+    import keras
+
+    layers = (
+        keras.Input((32, 32, 3)),
+        keras.layers.Conv2D(32, 3),
+        keras.layers.Flatten(),
+        keras.layers.Dense(1),
+    )
+    STATE["model"] = keras.Sequential(list(layers))
+    STATE["model"].compile("adam", "mse")
+    with pytest.raises(LeakError, match="At most"), assert_no_device_growth():
+        STATE["model"].fit(np.ones((32, 32, 32, 3), "f"), np.ones((32, 1), "f"), verbose=0)
+        strand(floats=1 << 18)
