@@ -11,7 +11,7 @@ from typing import Any, TypeVar, overload
 
 from leakcheck.engine import runners
 from leakcheck.engine.caller import Caller
-from leakcheck.engine.errors import Place
+from leakcheck.engine.errors import Place, place_of
 from leakcheck.engine.options import Options, with_options
 from leakcheck.engine.runs import Runs
 from leakcheck.heap.own import Own
@@ -83,15 +83,15 @@ class Assertion(Own):
                 f"{self._name} cannot check {subject}, a generator function: calling it runs none of its body. "
                 f"Put `with {self._name}(...):` around the loop that consumes it."
             )
-        code = getattr(inner, "__code__", None)
-        place = (code.co_filename, code.co_firstlineno) if code else ("<unknown>", 0)
         try:
             signature = inspect.signature(function)
         except ValueError:
             signature = None
         is_method = signature is not None and next(iter(signature.parameters), None) == "self"
         make = _checked_coroutine if inspect.iscoroutinefunction(function) else _checked_function
-        wrapper = functools.wraps(function)(make(function, subject, self._options, place, is_method))
+        wrapper = functools.wraps(function)(
+            make(function, subject, self._options, place_of(function), is_method)
+        )
         wrapper.__dict__[_CHECKS] = (*getattr(function, _CHECKS, ()), self._name)
         if (
             signature is not None

@@ -1,12 +1,12 @@
 """`LeakCheckMixin`: checks each test of a `unittest.TestCase` from `setUp` through its clean-ups, then cleans up."""
 
 import contextlib
-import inspect
 import unittest
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from leakcheck.engine.caller import Caller
+from leakcheck.engine.errors import place_of
 from leakcheck.engine.options import PARSERS, Options, suggestion, with_options
 from leakcheck.engine.runners import has_failed
 from leakcheck.engine.runs import Runs
@@ -99,6 +99,8 @@ class LeakCheckMixin(_Base):  # type: ignore[valid-type,misc]
     leakcheck_cleanup: ClassVar[bool] = True
     """After each test clear the Keras session, drop what it stored on `self` and free its garbage."""
 
+    _leakcheck: _Progress | None = None
+
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         order = cls.__mro__
@@ -128,26 +130,30 @@ class LeakCheckMixin(_Base):  # type: ignore[valid-type,misc]
             del self._leakcheck
 
     def _callSetUp(self) -> None:
-        progress = self._leakcheck
+        if self._leakcheck is not None:  # TestCase.debug() takes these steps without run()
+            self._leakcheck_open(self._leakcheck)
+        super()._callSetUp()
+
+    def _leakcheck_open(self, progress: _Progress) -> None:
         method = getattr(self, self._testMethodName)
         if self.leakcheck_cleanup:
             private.require_installed()
             progress.cleanup = _Cleanup(self)
         if not (is_exempt(method) or is_exempt(type(self))):
-            code = getattr(inspect.unwrap(method), "__code__", None)
-            place = (code.co_filename, code.co_firstlineno) if code else ("<unknown>", 0)
-            runs = Runs(self._testMethodName, _options_of(self, type(self).__name__), place, encloses=True)
+            runs = Runs(
+                self._testMethodName, _options_of(self, type(self).__name__), place_of(method), encloses=True
+            )
             runs.start()
             progress.runs = runs
-        super()._callSetUp()
 
     def _callTearDown(self) -> None:
         super()._callTearDown()
-        self._leakcheck.torn_down = True
+        if self._leakcheck is not None:
+            self._leakcheck.torn_down = True
 
     def doCleanups(self) -> Any:
         passed = super().doCleanups()
-        progress = getattr(self, "_leakcheck", None)
+        progress = self._leakcheck
         if progress is None or not progress.torn_down or has_failed(self):
             return passed
         # As a last clean-up, so that unittest reports what it raises as this test's failure.

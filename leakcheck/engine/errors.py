@@ -1,5 +1,6 @@
 """How a verdict reaches the user."""
 
+import inspect
 import traceback
 import warnings
 from dataclasses import replace
@@ -53,6 +54,11 @@ def unmeasured(subject: str, options: Options, reason: str) -> ReportData:
 
 Place = tuple[str, int]
 """The file and line that a warning points at."""
+
+
+def place_of(test: Any) -> Place:
+    code = getattr(inspect.unwrap(test), "__code__", None)
+    return (code.co_filename, code.co_firstlineno) if code else ("<unknown>", 0)
 
 
 def warn(report: ReportData, place: Place) -> None:

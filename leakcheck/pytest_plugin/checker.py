@@ -204,12 +204,10 @@ class Checker:
             if teardown.passed and _fail_or_warn(item, report, teardown):
                 test.failed_a_check = True
         # A LeakError that the test caught was expected.
-        reports = [report for report in test.inner if not (report.failed and test.passed)] + (
-            [own] if own else []
-        )
-        was_checked = (is_judged and (test.options is not None or bool(test.inner))) or any(
-            r.failed for r in reports
-        )
+        reports = [report for report in test.inner if not (report.failed and test.passed)]
+        reports += [own] if own else []
+        had_a_check = test.options is not None or bool(test.inner)
+        was_checked = (is_judged and had_a_check) or any(report.failed for report in reports)
         if test.options is not None or reports or fixtures:
             teardown.leakcheck = message.pack(  # type: ignore[attr-defined]
                 item.nodeid, reports, fixtures, judged=was_checked, failed_a_check=test.failed_a_check

@@ -241,12 +241,12 @@ def test_values_never_show_and_keys_stay_text(app):
 
 def test_the_text_is_bounded(app):
     def leak():
-        app.KEPT.extend(tf.constant([n]) for n in range(20_000))
+        app.KEPT.extend(tf.constant([n]) for n in range(100_000))
         for n in range(300):
             setattr(app, f"holder{n}", {"k" * 10_000: tf.constant([n])})
 
     report = failure(leak)
-    assert (len(report.findings), report.findings[0].count) == (301, 20_000)
+    assert (len(report.findings), report.findings[0].count) == (301, 100_000)
     assert len(str(report)) < 10_000
     assert "... and 281 more findings" in str(report)
 

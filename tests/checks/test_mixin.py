@@ -175,3 +175,12 @@ def test_what_set_up_class_did_is_kept_and_what_a_test_did_is_not(library):
     assert outcomes(Case) == {}
     assert seen == [("dense_1", "float64", True)] * 3
     assert keras.config.dtype_policy().name == "float32"
+
+
+def test_debug_runs_the_test_unchecked(app):
+    class Case(LeakCheckMixin, unittest.TestCase):
+        def runTest(self):
+            app.KEPT.append(tf.ones([2]))
+
+    Case().debug()
+    assert len(app.KEPT) == 1

@@ -4,6 +4,7 @@ import asyncio
 import bdb
 import gc
 import importlib
+import signal
 import sys
 import threading
 import time
@@ -18,6 +19,7 @@ from tensorflow.python.framework import ops
 from leakcheck import LeakError, NotMeasuredWarning, assert_no_new_tensors, why_alive
 from leakcheck.engine import survey
 from leakcheck.heap import _native, collector, plain
+from leakcheck.heap.search import Scope
 from leakcheck.tf import private
 from support.verdicts import failure, holders, verdict
 
@@ -160,17 +162,15 @@ def test_checks_that_overlap_in_tasks_blame_nobody():
         assert asyncio.run(main()) == [1, 1]
 
 
-@pytest.mark.parametrize("error", [KeyboardInterrupt, MemoryError, KeyError])
-def test_an_interrupted_search(app, monkeypatch, error):
-    def interrupted(*args, **kwargs):
+@pytest.mark.parametrize(
+    ("error", "reason"), [(MemoryError, "out of memory"), (KeyError, "failed with KeyError")]
+)
+def test_a_search_that_fails_is_no_verdict(app, monkeypatch, error, reason):
+    def fails(*args, **kwargs):
         raise error
 
-    monkeypatch.setattr(_native, "search", interrupted)
-    with (
-        pytest.raises(error)
-        if error is KeyboardInterrupt
-        else pytest.warns(NotMeasuredWarning, match=r"out of memory|failed with KeyError")
-    ):
+    monkeypatch.setattr(_native, "search", fails)
+    with pytest.warns(NotMeasuredWarning, match=reason):
         assert_no_new_tensors(lambda: app.KEPT.append(tf.ones([2])))()
 
 
@@ -257,3 +257,22 @@ def test_no_collection_starts_inside_the_search(app):
         gc.set_threshold(*threshold)
         gc.unfreeze()
     assert gc.get_stats()[0]["collections"] - collections < 500
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="no interval timer")
+def test_ctrl_c_while_native_code_searches(app, monkeypatch):
+    search = _native.search
+
+    def interrupted(scope, *args, **kwargs):
+        signal.setitimer(signal.ITIMER_REAL, 0.002 * (scope == Scope.WHOLE))
+        return search(scope, *args, **kwargs)
+
+    monkeypatch.setattr(_native, "search", interrupted)
+    handler = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            assert_no_new_tensors(lambda: app.KEPT.append(tf.ones([2])))()
+    finally:
+        signal.signal(signal.SIGALRM, handler)
+    monkeypatch.undo()
+    assert verdict(lambda: app.KEPT.append(tf.ones([2]))) == "leak"
