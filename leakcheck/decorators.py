@@ -109,6 +109,7 @@ class Assertion(Own):
         while runners.is_helper_frame(frame) and frame.f_back is not None:
             frame = frame.f_back
         subject = "the block" if frame.f_code.co_name == "<module>" else frame.f_code.co_name
+        subject = subject.removeprefix("tf__")  # AutoGraph's name for a converted function
         options = replace(self._options, warmup=0, can_rerun=False)
         runs = Runs(subject, options, (frame.f_code.co_filename, frame.f_lineno))
         runs.start()

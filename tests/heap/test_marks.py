@@ -56,7 +56,8 @@ def test_an_object_at_a_freed_address_is_new(mark_now):
     mark = mark_now()
     old.clear()
     new = [Token() for _ in range(1000)]
-    assert addresses & set(map(id, new))
+    if addresses.isdisjoint(map(id, new)):
+        pytest.skip("this allocator, such as a sanitizer's, does not reuse addresses soon")
     assert len(mark.new_objects((Token,))) == 1000
 
 
