@@ -50,6 +50,8 @@ def start(folder, name, arguments):
         if not (work / "record.json").exists():
             sys.exit(text[-3000:])
         record = json.loads((work / "record.json").read_text())
+        if not record["outcomes"]:
+            sys.exit(f"No test ran:\n{text[-3000:]}")
         print(f"{name}: {dict(Counter(record['outcomes'].values()))}, {record['cpu']:.1f} s of CPU")
         print(text.partition("= leakcheck =")[2].partition("\n")[2].partition("\n=")[0][:6000])
         return record

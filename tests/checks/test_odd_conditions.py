@@ -193,7 +193,9 @@ def test_ten_thousand_checks_leave_nothing():
         return sys.getallocatedblocks()
 
     before = level(200)
-    assert level(10_000) - before < 100
+    assert (
+        level(10_000) - before < 500
+    )  # caches of the interpreter; a block per returning check would be 1,000
 
 
 @pytest.mark.skipif(collector.scanner() == "census", reason="a census has no local search")
