@@ -4,7 +4,7 @@ import sys
 import weakref
 from collections.abc import Iterable
 from types import TracebackType
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from leakcheck.engine.errors import announce
 from leakcheck.engine.history import Moment
@@ -12,9 +12,15 @@ from leakcheck.engine.options import Options, with_options
 from leakcheck.engine.sampler import STEPS, Sampler
 from leakcheck.render.report import Report
 from leakcheck.report import DEFAULT_FAIL_ON
-from leakcheck.tf import private, sites
-from leakcheck.tf.keras_callback import make_callback
+from leakcheck.tf import private, sampled, sites
+from leakcheck.tf.keras_callback import is_callback_member, make_callback
 from leakcheck.tf.memory import prepare
+
+_STEPS_TO_JUDGE = 6
+_TRACED = (
+    "step() was called inside a tf.function, where it runs only during tracing. "
+    "Call it in the Python loop, outside the function."
+)
 
 
 class Monitor:
@@ -33,18 +39,24 @@ class Monitor:
         fail_on: str | Iterable[str] = DEFAULT_FAIL_ON,
         ignore: str | Iterable[str] = (),
         creation_sites: bool = False,
+        **unknown: NoReturn,
     ) -> None:
         if not isinstance(name, str):
             raise TypeError(f"Monitor's first argument is a name for its report, not {type(name).__name__}")
+        if not isinstance(warmup, int) or isinstance(warmup, bool):
+            raise TypeError(f"warmup is a number of steps, not {warmup!r}")
+        if warmup < 0:
+            raise ValueError(f"warmup is a number of steps and cannot be {warmup}")
         given = {"warmup": warmup, "devices": devices, "fail_on": fail_on, "ignore": ignore}
         given["creation_sites"] = creation_sites
-        options = with_options(Options(), given, "Monitor", given)
+        options = with_options(Options(), {**given, **unknown}, "Monitor", ("name", *given))
         private.require_installed()
         prepare(options.devices)
         self.name = name
         self.steps = 0
         """The steps so far, with the warm-up."""
         self._warmup = warmup
+        self._was_traced = False
         self._sampler = Sampler("step", STEPS, options)
         self._reported: tuple[int, Report] | None = None
         self._printed: set[str] = set()
@@ -56,6 +68,8 @@ class Monitor:
     def step(self) -> None:
         """Count a step. Ever more rarely, this also takes a sample."""
         self.steps += 1
+        if self.steps < self._warmup + _STEPS_TO_JUDGE and sampled.is_tracing():
+            self._was_traced = True
         if self.steps >= self._warmup and self._sampler.is_due(self.steps - self._warmup):
             self._sampler.sample(self._now())
 
@@ -65,7 +79,8 @@ class Monitor:
     def report(self) -> Report:
         """Return what has grown since the warm-up. The loop may go on afterwards."""
         if self._reported is None or self._reported[0] != self.steps:
-            advice = f"Call step() at least {self._warmup + 6} times, or shorten the warm-up."
+            advice = f"Call step() at least {self._warmup + _STEPS_TO_JUDGE} times, or shorten the warm-up."
+            advice = _TRACED if self._was_traced else advice
             data = self._sampler.report(self.name, self._now(), lists_all=False, advice=advice)
             self._reported = (self.steps, Report.of(data))
         return self._reported[1]
@@ -88,6 +103,14 @@ class Monitor:
             if growing - self._printed:
                 self._printed |= growing
                 print(report, file=sys.stderr)
+
+    if not TYPE_CHECKING:  # a type checker would take every misspelt name for an attribute
+
+        def __getattr__(self, name: str) -> NoReturn:
+            problem = f"'Monitor' object has no attribute {name!r}"
+            if is_callback_member(name):
+                problem += ". It is not a Keras callback: pass callbacks=[monitor.keras_callback()]."
+            raise AttributeError(problem)
 
     def __enter__(self) -> "Monitor":
         return self

@@ -35,13 +35,13 @@ def run_function(arguments: Arguments, options: Options, terminal: Terminal) -> 
         for number in range(1, warmup + 1):
             terminal.progress(stage := f"Warm-up call {number}")
             _call(function)
-        for calls in range(repeat):
+        while calls < repeat:
             if calls % stride == 0:
                 sampler.sample(Moment(calls, calls))
-            terminal.progress(f"call {calls + 1} of {repeat}")
-            stage = f"Call {calls + 1}"
+            calls += 1  # a call that fails has its own row too
+            terminal.progress(f"call {calls} of {repeat}")
+            stage = f"Call {calls}"
             _call(function)
-        calls = repeat
         note = f"Called {format_count(repeat, 'time')}, after {format_count(warmup, 'warm-up call')}."
     except UsageError:
         raise

@@ -11,17 +11,19 @@ from leakcheck.engine.options import Options, parse_fail_on
 from leakcheck.heap import imports
 from leakcheck.render.baseline import Baseline
 from leakcheck.render.report import Report
+from leakcheck.report import Finding, ReportData
 from leakcheck.tf import private, sampled, sites
 from leakcheck.tf.memory import parse_devices, prepare
 
 
 def main(argv: Sequence[str]) -> Exit:
     arguments = parse_arguments(argv)
-    options = _options(arguments)
+    options, baseline = _options(arguments), _baseline(arguments)
     asked = {"--json": arguments.json, "--html": arguments.html, "--graph": arguments.graph}
     outputs = Outputs(asked, arguments.rest if arguments.kind == "reports" else [])
     terminal = Terminal(arguments.color)
     outcome = _run(arguments, options, terminal)
+    outcome = outcome._replace(report=_excuse(outcome.report, baseline))
     report = Report.of(outcome.report)
     terminal.show(report.to_text(color=terminal.color))
     return outcome.exit_code if outputs.save(report, terminal) else Exit.USAGE
@@ -34,11 +36,29 @@ def _options(arguments: Arguments) -> Options:
             options = replace(options, fail_on=parse_fail_on(arguments.fail_on or "", "--fail-on"))
         if arguments.devices is not None or arguments.kind == "function":
             options = replace(options, devices=parse_devices(arguments.devices))
-        if arguments.baseline is not None and arguments.kind != "tests":
-            options = replace(options, ignore=(*options.ignore, *Baseline.load(arguments.baseline).entries))
     except ValueError as error:
         raise UsageError(str(error).replace("devices=", "--devices ")) from None
     return options
+
+
+def _baseline(arguments: Arguments) -> Baseline:
+    if arguments.baseline is None or arguments.kind == "tests":  # the plugin applies it to tests
+        return Baseline()
+    try:
+        return Baseline.load(arguments.baseline)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+
+
+def _excuse(report: ReportData, baseline: Baseline) -> ReportData:
+    def is_excused(finding: Finding) -> bool:
+        return all(baseline.excuses(finding, test) for test in finding.tests or (report.subject,))
+
+    return replace(
+        report,
+        findings=tuple(finding for finding in report.findings if not is_excused(finding)),
+        excused=(*report.excused, *filter(is_excused, report.findings)),
+    )
 
 
 def _run(arguments: Arguments, options: Options, terminal: Terminal) -> Outcome:

@@ -1,5 +1,6 @@
 """The way out of a leak, chosen by what lies on its chain."""
 
+import threading
 import types
 from collections.abc import Iterator
 
@@ -8,6 +9,7 @@ from leakcheck.heap.chains import Chains
 from leakcheck.heap.collector import array_type
 from leakcheck.heap.edges import LRU_CACHE
 from leakcheck.heap.search import Level
+from leakcheck.heap.stacks import thread_name
 from leakcheck.tf import kinds, private, tapes
 from leakcheck.tf.private import need
 
@@ -21,6 +23,9 @@ _MISSING_DECREF = (
 _REGISTERED = (
     "Native code holds it, as atexit and other registries of callbacks do. "
     "Unregister the callback, or register one that holds its object weakly."
+)
+_RUNNING = (
+    "A function that is still running keeps its locals. Delete the variable, or let the function return."
 )
 _CYCLE = (
     "The collector cannot see into NumPy object arrays, so it never frees a cycle through one. "
@@ -56,11 +61,11 @@ def _from_root(chains: Chains, root: int, end: int) -> Iterator[str]:
     item = chains.forest.objects[root]
     if not chains.is_native(root):
         if type(item) is types.FrameType:
-            yield (
-                "A function that is still running keeps its locals. Delete the variable, or let the function return."
-                if chains.is_on_this_thread(root)
-                else "A running thread keeps its locals. Stop and join it before the test ends."
-            )
+            is_worker = thread_name(item) not in (None, threading.main_thread().name)
+            if is_worker and not chains.is_on_this_thread(root):
+                yield "A running thread keeps its locals. Stop and join it before the test ends."
+            elif not any(chains.edge(node).is_item for node in chains.path(end)):
+                yield _RUNNING
     elif chains.forest.levels[root] == Level.NEVER:
         yield (
             _CYCLE

@@ -5,10 +5,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from leakcheck.engine.snapshot import Holder, Holding
-from leakcheck.engine.trend import Trend, trend_of
+from leakcheck.engine.trend import GRACE, MIN_RISES, MIN_SAMPLES, SURE_RISES, Trend, last_rises, trend_of
 from leakcheck.report import Series
 
 _FORGET_AFTER = 8  # samples in which a holder had nothing; a program can make new names without end
+TEMPORARIES = 10  # so many objects come and go in any step
 
 
 class Moment(NamedTuple):
@@ -58,9 +59,7 @@ class HolderHistory:
         if holding and not holding.is_near:
             # A running function of the library reached the same objects, and was given them for a while.
             while self.absences and self.count.values[-1:] == [0]:
-                self.absences -= 1
-                for track in (self.count, self.nbytes, self.ops):
-                    del track.moments[-1], track.values[-1]
+                self._forget_absence()
         self.absences = 0 if holding else self.absences + 1
         self.count.add(moment, holding.finding.count if holding else 0)
         self.nbytes.add(moment, holding.finding.nbytes if holding else 0)
@@ -70,6 +69,39 @@ class HolderHistory:
             finding = replace(holding.finding, kind=told.kind, chain=told.chain, hint=told.hint)
             holding = holding._replace(finding=finding, is_fresh=True)
         self.holding = holding or self.holding
+
+    def _forget_absence(self) -> None:
+        self.absences -= 1
+        for track in (self.count, self.nbytes, self.ops):
+            del track.moments[-1], track.values[-1]
+
+    def end_with_program(self, end: Moment) -> None:
+        """Forget that it is gone if it went only as the program ended, as samples after main() see it."""
+        moments = self.count.moments
+        if 0 < self.absences < len(moments) and moments[-self.absences].clock >= end.clock * (1 - GRACE):
+            while self.absences:
+                self._forget_absence()
+
+    def has_begun_to_rise(self) -> bool:
+        """Whether it was level for a long time, and has since risen in too few samples to be judged."""
+        values = self.count.values
+        if not 0 < (rises := last_rises(values)) < SURE_RISES:
+            return False
+        before = values[:-rises]
+        is_level = len(before) > MIN_SAMPLES and len(set(before[-MIN_SAMPLES:])) == 1
+        return is_level and values[-1] - max(before) > TEMPORARIES
+
+    def is_still_rising(self, *, counts_steps: bool) -> bool:
+        """Whether it rose up to the last sample without slowing, but too briefly to be called growing."""
+        track, trend = self.leading()
+        values, rises = track.values, last_rises(track.values)
+        if trend.name != "plateau" or self.is_gone or not 0 < rises < SURE_RISES:
+            return False
+        gain, end = values[-1] - max(values[:-rises]), len(values) - 1
+        slope = track.slope(Trend("", end - 1, end))
+        if rises == 1:  # it may be one jump, unless it is about as large as the steps were many
+            return counts_steps and track is not self.nbytes and gain > TEMPORARIES and slope >= 0.1
+        return gain >= MIN_RISES and slope > track.slope(Trend("", end - 2, end - 1)) / 2
 
     def leading(self) -> tuple[Track, Trend]:
         """Return the measure that says most for growth."""
@@ -83,6 +115,10 @@ class History:
         self.objects = Track()
         self.levels: dict[str, Track] = {}
         self._whole = Track()
+
+    def rename(self, old: Holder, new: Holder) -> None:
+        if old in self.holders:
+            self.holders[new] = self.holders.pop(old)
 
     def add(
         self,

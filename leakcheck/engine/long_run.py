@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from leakcheck.engine.gauges import PROCESS
-from leakcheck.engine.history import History, HolderHistory, Track
+from leakcheck.engine.history import TEMPORARIES, History, HolderHistory, Track
 from leakcheck.engine.options import Options
 from leakcheck.engine.snapshot import Holder
 from leakcheck.engine.trend import MIN_RISES, Trend
@@ -15,7 +15,6 @@ from leakcheck.sizes import format_size
 
 _DEVICE_OVERHEAD, _PROCESS_OVERHEAD = 256, 2048  # what each tensor may take besides its elements
 _DEVICE_NOISE = 2**20  # of a level that counts whole chunks, or is read while work is in flight
-_TEMPORARIES = 10
 _PROCESS_NOISE = 2 * 2**20
 
 _SWELLING_HINT = (
@@ -42,6 +41,12 @@ class LongRun:
         judged = ((holder, self._growth_of(past)) for holder, past in history.holders.items())
         self.growing = {holder: finding for holder, finding in judged if finding}
         """The holders that keep growing, and those that are known to grow and have."""
+        self.rising = [
+            holder
+            for holder, past in history.holders.items()
+            if holder not in self.growing and past.is_still_rising(counts_steps=axis != "second")
+        ]
+        """The holders that began to rise too late to be judged."""
 
     def _growth_of(self, past: HolderHistory) -> Finding | None:
         finding, (track, trend) = past.holding.finding, past.leading()
@@ -70,12 +75,15 @@ class LongRun:
         """Yield the other holders that grew for a while, each with a sentence that says so."""
         for holder, past in self._history.holders.items():
             track, trend = past.leading()
-            if trend.name != "plateau" or trend.rises < least_rises or holder in self.growing or past.is_gone:
+            has_grown = trend.name == "plateau" and (trend.rises >= least_rises or holder in self.rising)
+            if not has_grown or holder in self.growing or past.is_gone:
                 continue
             gain = track.values[trend.last] - track.values[trend.first]
             noun = "op" if track is past.ops else "object"
             gained = f"gained {format_size(gain) if track is past.nbytes else format_count(gain, noun)}"
-            if trend.last < len(track.values) - 1:
+            if holder in self.rising:
+                yield holder, f"{gained}, and was still rising at the end."
+            elif trend.last < len(track.values) - 1:
                 yield holder, f"{gained} by {self._when(track, trend.last)}, and then stopped growing."
             else:
                 yield holder, f"{gained}, but not steadily up to the end. A longer run would tell more."
@@ -90,7 +98,14 @@ class LongRun:
         for track, name in measures:
             if any(track.values):
                 unit = "bytes" if track is past.nbytes else "objects"
-                yield track.series(name, unit, self._axis, track.trend(), fingerprint)
+                trend = _unless_rising(track.trend(), holder in self.rising)
+                yield track.series(name, unit, self._axis, trend, fingerprint)
+
+    def _trend_of_objects(self) -> Trend:
+        """The total grows if a part does, though temporaries blur it and locals leave it at the end."""
+        if any(self._history.holders[holder].count.trend().name == "growing" for holder in self.growing):
+            return Trend("growing")
+        return _unless_rising(self._history.objects.trend(), bool(self.rising))
 
     def report(
         self,
@@ -115,7 +130,7 @@ class LongRun:
                 series += self._series(parts[0], finding.fingerprint) if parts else ()
 
         objects = self._history.objects
-        series.append(objects.series("objects", "objects", self._axis, objects.trend()))
+        series.append(objects.series("objects", "objects", self._axis, self._trend_of_objects()))
         explained, remarks = list(self.growing.values()), []
         for name, track in sorted(self._history.levels.items(), key=lambda item: item[0] == PROCESS):
             is_exact = settled is not None and settled.get(name) == "exact"
@@ -151,10 +166,15 @@ class LongRun:
         )
 
 
+def _unless_rising(trend: Trend, is_rising: bool) -> Trend:
+    """What is still rising is no plateau. It is left unjudged."""
+    return Trend("") if is_rising and trend.name == "plateau" else trend
+
+
 def _is_steady(track: Track, trend: Trend, objects: Track) -> bool:
     """Whether the level rose all along its last stretch, while nothing was being built or traced."""
     counts = objects.values[trend.first :]
-    if max(counts) - min(counts) > _TEMPORARIES:
+    if max(counts) - min(counts) > TEMPORARIES:
         return False
     slopes = [track.slope(Trend("", index, index + 1)) for index in range(trend.first, trend.last)]
     return len(slopes) >= MIN_RISES and sorted(slopes)[len(slopes) // 4] > track.slope(trend) / 2

@@ -8,6 +8,7 @@ from leakcheck.engine.gauges import Gauges
 from leakcheck.engine.history import History, Moment
 from leakcheck.engine.long_run import LongRun
 from leakcheck.engine.options import Options
+from leakcheck.engine.renaming import Members, renamed
 from leakcheck.engine.snapshot import Holder, Holding, Snapshot
 from leakcheck.engine.trend import MIN_SAMPLES
 from leakcheck.heap import collector
@@ -20,6 +21,7 @@ from leakcheck.tf import kinds, sampled
 _CLOSEST = 1.03  # samples are at least this factor apart, so a run of weeks keeps a few hundred
 _WHOLE_FACTOR, _WHOLE_SHARE = 2.5, 0.005
 _CROWD, _CROWDED_FACTOR = 5000, 3.0
+_HURRIED_FACTOR = 1.04
 
 
 class Pace(NamedTuple):
@@ -30,10 +32,12 @@ class Pace(NamedTuple):
     share_while_rising: float
     settles: bool = False
     """Whether every sample first collects garbage and waits for devices, and then finds every holder."""
+    spare: int = 0
+    """How many samples, in the whole run, may come early to follow a rise that begins late."""
 
 
 EVERY_CALL = Pace(1.0, 1.0, 1.0, settles=True)
-STEPS = Pace(1.5, 0.002, 0.004)
+STEPS = Pace(1.5, 0.002, 0.004, spare=14)
 SECONDS = Pace(1.3, 0.008, 0.02)
 
 
@@ -67,14 +71,16 @@ class Sampler(Own):
         self._searched_ops = 0
         self._far: dict[Holder, Holding] = {}
         self._far_rises = 0
-        self._is_rising = False
+        self._members: Members = {}
+        self._is_rising = self._is_hurried = False
+        self._spare = pace.spare
         self._failure = ""
 
     def is_due(self, clock: float) -> bool:
         share = self._pace.share_while_rising if self._is_rising else self._pace.share
         # A sample costs as much as there are objects. At the usual pace, a fast leak would be swamped.
         is_crowded = self.object_count > _CROWD and self.sample_count > MIN_SAMPLES
-        factor = _CROWDED_FACTOR if is_crowded else self._pace.factor
+        factor = _CROWDED_FACTOR if is_crowded else _HURRIED_FACTOR if self._is_hurried else self._pace.factor
         return self._near_cost.is_due(clock, factor, share)
 
     def sample(self, moment: Moment) -> None:
@@ -112,13 +118,25 @@ class Sampler(Own):
             self._far, self._searched, self._searched_ops = far, WeakObjects(snapshot.rest), ops
         elif is_unchanged:
             holdings = {**self._far, **holdings}
+        self._follow_renamed(snapshot, holdings)
         self._history.add(moment, holdings, levels, is_whole=is_whole or is_unchanged, is_last=is_last)
         counts = self._history.objects.values
         self._is_rising = counts[-1] > self.object_count
+        self._is_hurried = self._spare > 0 and any(
+            past.holding.is_near and past.has_begun_to_rise() for past in self._history.holders.values()
+        )
+        self._spare -= self._is_hurried
         self.sample_count, self.object_count = len(counts), counts[-1]
         self._seen = WeakObjects(snapshot.everything)
         self._near_cost.note(moment.clock, time.thread_time() - started - whole_seconds)
         return snapshot
+
+    def _follow_renamed(self, snapshot: Snapshot, holdings: dict[Holder, Holding]) -> None:
+        members = {holder: ids for holder, ids in snapshot.members.items() if holdings[holder].is_near}
+        if self._members.keys() - members.keys() and members.keys() - self._members.keys():
+            for old, new in renamed(self._members, members, set(map(id, self._seen.alive()))):
+                self._history.rename(old, new)
+        self._members = members
 
     def report(
         self,
@@ -137,6 +155,9 @@ class Sampler(Own):
             if lists_all:  # the program is over, and what these caches hold is nothing to it
                 kinds.clear_caches()
             snapshot = self._take(moment, ended_frames or Objects(), is_last=True)
+            if lists_all:
+                for past in self._history.holders.values():
+                    past.end_with_program(moment)
             run = LongRun(self._history, self._axis, self._options)
             settled = self._gauges.readers if self._pace.settles else None
             report = run.report(subject, snapshot.others(run.growing), lists_all=lists_all, settled=settled)
@@ -149,6 +170,11 @@ class Sampler(Own):
             gaps.append(f"It gave {taken}, and telling growth takes {MIN_SAMPLES}. {advice}")
         else:
             gaps += [f"{name} rose in all of too few samples. {advice}" for name in run.undecided()]
+            gaps += [
+                f"{holder.name} was still rising at the end, but too briefly to judge. Run for longer."
+                for holder in run.rising
+                if not holder.ignored and holder.name not in run.undecided()
+            ]
         return replace(report, unmeasured=tuple(Unmeasured(subject, gap) for gap in gaps))
 
 

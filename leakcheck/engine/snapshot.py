@@ -62,7 +62,8 @@ class Snapshot(Own):
         """`ended_frames` are those that an exception has left. They count as still running."""
         self._options = options
         self._parts: list[_Part] = []
-        self._members: dict[Holder, set[int]] = {}
+        self.members: dict[Holder, set[int]] = {}
+        """The ids of each holder's objects, once `holdings` has been called."""
         self._recorded: list[tuple[Recorded, Objects]] = []
         types = sampled.sampled_types()
         self.everything = collector.instances(types + kinds.kinds().wholes)
@@ -123,7 +124,7 @@ class Snapshot(Own):
             for holder, claims in by_holder.items():
                 if holder not in result:
                     result[holder] = _holding(found, claims, seen, describer, is_near=part.is_near)
-                    self._members[holder] = {id(found.forest.objects[n]) for c in claims for n in c.targets()}
+                    self.members[holder] = {id(found.forest.objects[n]) for c in claims for n in c.targets()}
         for entry, objects in self._recorded:
             holder = Holder(entry.claim.holder, entry.claim.ignored)
             result[holder] = Holding(entry.finding(objects, describer), 0, is_fresh=True, is_near=False)
@@ -131,7 +132,7 @@ class Snapshot(Own):
 
     def others(self, taken: Collection[Holder]) -> Iterator[tuple[Holder, Finding]]:
         """Yield what the holders not `taken` keep, with a model as one whole. Call `holdings` first."""
-        skipped = {member for holder in taken for member in self._members.get(holder, ())}
+        skipped = {member for holder in taken for member in self.members.get(holder, ())}
         describer = Describer()
         for part in self._parts:
             objects = part.forest.objects

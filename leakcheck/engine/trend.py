@@ -9,8 +9,8 @@ MIN_RISES = 4
 """Fewer rises than this are what building something once looks like."""
 MIN_SAMPLES = MIN_RISES + 1
 
-_SURE_RISES = 8  # so many are growth even if they began late in the run
-_GRACE = 0.15  # a loop is followed by some saving or evaluating; this share of its length is no plateau yet
+SURE_RISES = 8  # so many are growth even if they began late in the run
+GRACE = 0.15  # a loop is followed by some saving or evaluating; this share of its length is no plateau yet
 
 
 class Trend(NamedTuple):
@@ -42,7 +42,7 @@ def trend_of(positions: Sequence[float], values: Sequence[float], *, noise: floa
         return plateau
     xs, ys = [positions[index] for index in rises], [floor[index] for index in rises]
     span = xs[-1] - xs[0]
-    if span <= 0 or (len(rises) < _SURE_RISES and span < (positions[-1] - positions[0]) / 3):
+    if span <= 0 or (len(rises) < SURE_RISES and span < (positions[-1] - positions[0]) / 3):
         return plateau
 
     one_third, two_thirds = (_between(xs, ys, xs[0] + span * share) for share in (1 / 3, 2 / 3))
@@ -56,10 +56,18 @@ def trend_of(positions: Sequence[float], values: Sequence[float], *, noise: floa
     smallest_rise = min(floor[index] - floor[index - 1] for index in rises)
     period = smallest_rise / ((middle + late) / (span * 2 / 3))
     longest_rest = max(positions[after - 1] - positions[rise] for rise, after in pairwise(rises))
-    if positions[-1] - xs[-1] > max(_GRACE * span, 1.9 * period, 1.9 * longest_rest):
+    if positions[-1] - xs[-1] > max(GRACE * span, 1.9 * period, 1.9 * longest_rest):
         return plateau
     first = min(bisect_left(xs, xs[0] + span / 3), len(rises) - 3)
     return Trend("growing", rises[first], rises[-1], len(rises))
+
+
+def last_rises(values: Sequence[float]) -> int:
+    """Return how many samples in a row, up to the last, were each above the one before."""
+    count = 0
+    while count + 1 < len(values) and values[-count - 1] > values[-count - 2]:
+        count += 1
+    return count
 
 
 def _between(xs: Sequence[float], ys: Sequence[float], x: float) -> float:

@@ -168,7 +168,9 @@ def _finding(finding: Finding, largest: int, drawing: str, series: Sequence[Seri
         facts.append(f"<h3>Made at</h3>{_list('sites', sites)}")
     if finding.tests:
         tests = (f"<code>{_text(test)}</code>" for test in finding.tests)
-        facts.append(f"<h3>{format_count(len(finding.tests), 'test')}</h3>{_list('tests', tests)}")
+        are_tests = all("::" in test for test in finding.tests)  # a merge also lists scripts and loops here
+        heading = format_count(len(finding.tests), "test") if are_tests else "From"
+        facts.append(f"<h3>{heading}</h3>{_list('tests', tests)}")
     figure = f'<figure class="drawing">{drawing}</figure>' if drawing else ""
     return (
         f'<details class="finding kind-{kind}" data-kind="{kind}"{" open" if opened else ""}>'

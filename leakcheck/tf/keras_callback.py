@@ -7,6 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 
+def is_callback_member(name: str) -> bool:
+    """Whether Keras asks its callbacks for this attribute."""
+    return name in ("set_model", "set_params") or name.startswith(("on_", "_implements_"))
+
+
 def make_callback(after_batch: Callable[[], None], after_fit: Callable[[], None]) -> Any:
     # Keras 3 can call tf_keras's callbacks, but tf_keras needs methods that those of Keras 3 lack.
     return _callback_class("tf_keras" if "tf_keras" in sys.modules else "keras")(after_batch, after_fit)

@@ -14,6 +14,11 @@ def is_imported() -> bool:
     return private.is_loaded() and plain.attribute(spec, "_initializing") is not True
 
 
+def is_tracing() -> bool:
+    """Whether this thread is tracing a `tf.function`."""
+    return is_imported() and not need("executing_eagerly")() and sys.modules["tensorflow"].inside_function()
+
+
 def sampled_types() -> tuple[type, ...]:
     """Symbolic tensors are left out: there are thousands, and `op_count` stands for them."""
     return need("EagerTensor"), need("Variable"), need("Graph")

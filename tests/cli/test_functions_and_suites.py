@@ -105,3 +105,11 @@ def test_a_suites_report_names_the_tests_and_keeps_their_text_as_text(report, wr
     page = (tmp_path / "a.html").read_text()
     assert "<b>" not in page and "<i>" not in page and "&lt;b&gt;" in page
     assert r"""['<b>\"\\n\\x""" in (tmp_path / "a.dot").read_text()
+
+
+def test_a_call_that_fails_is_not_counted_into_the_one_before(report, write):
+    write(
+        "steps.py",
+        "import tensorflow as tf\nL = []\ndef step():\n    L.append(tf.ones([4]) * 2)\n    assert len(L) < 10",
+    )
+    assert [leak.rate for leak in report("steps:step").report.failures] == [Rate("call", 1, 16)]

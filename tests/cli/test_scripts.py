@@ -183,3 +183,26 @@ def test_a_missing_target_is_told_from_a_broken_one(write, tmp_path, target, cod
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (result.returncode, said in result.stderr) == (code, True), result.stderr
     assert "leakcheck/cli" not in result.stderr
+
+
+def test_a_local_is_followed_through_methods_and_past_the_end_of_main(report, script):
+    name = script("""
+        class Trainer:
+            def __init__(self):
+                self.outputs = []
+            def step(self):
+                self.outputs.append(tf.ones([4]) * 2)
+                time.sleep(0.003)
+        def main():
+            trainer = Trainer()
+            for step in steps():
+                trainer.step()
+        main()
+        for step in steps(5):
+            tf.ones([4]) * 2
+    """)
+    result = report(name)
+    (leak,) = result.report.failures
+    assert leak.holder.endswith(">.outputs")
+    assert leak.hint.startswith("Keep float(x)")
+    assert [series.trend for series in result.report.series if series.name == "objects"] == ["growing"]

@@ -12,7 +12,7 @@ import pytest
 from leakcheck import Report
 from leakcheck.cli import main
 from leakcheck.cli.arguments import parse_arguments
-from support.reports import FULL, HISTORY, HOSTILE, REGISTRY, TRIALS, with_text
+from support.reports import FULL, HISTORY, HOSTILE, REGISTRY, TRIALS, finding, with_text
 
 
 @pytest.fixture(autouse=True)
@@ -178,3 +178,29 @@ def test_a_closed_pipe_costs_neither_the_files_nor_the_exit_code(folder):
     result = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, text=True)
     os.close(writer)
     assert (result.returncode, result.stderr) == (1, "leakcheck: wrote out.json\n")
+
+
+@pytest.mark.parametrize(
+    ("holder", "tests", "code"),
+    [
+        ("<native EagerTensor>", ("a.py::old",), 0),
+        ("<native EagerTensor>", ("a.py::new", "a.py::old"), 1),
+        ("<native EagerTensor>", (), 1),
+        ("app.KEPT", ("a.py::new",), 0),
+    ],
+)
+def test_a_baseline_excuses_a_nameless_holder_only_in_its_own_tests(folder, holder, tests, code):
+    leak = finding(holder, count=1, tests=tests)
+    Report("train.py", (leak,)).save_json("3.json")
+    entries = [{"fingerprint": leak.fingerprint, "tests": ["a.py::old"]}]
+    (folder / "baseline").write_text(
+        json.dumps({"format": "leakcheck-baseline", "version": 1, "entries": entries})
+    )
+    assert main(["report", "3.json", "--baseline", "baseline"]) == code
+
+
+def test_a_merged_page_does_not_call_a_script_a_test(folder):
+    Report("train.py", (finding("app.KEPT", count=1),)).save_json("3.json")
+    main(["report", "1.json", "3.json", "--html", "a.html"])
+    page = (folder / "a.html").read_text()
+    assert "<h3>2 tests</h3>" in page and "<h3>From</h3>" in page and "1 test<" not in page

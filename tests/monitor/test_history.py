@@ -20,3 +20,13 @@ def test_a_librarys_holder_that_running_code_hides_for_a_sample_was_not_emptied(
 
 def test_one_that_stays_away_was():
     assert trend_after([1, 2, 3, 4, 5, 6, 0, 0], is_near=False) == "flat"
+
+
+@pytest.mark.parametrize(("steps", "trend"), [(38, "growing"), (33, "flat")])
+def test_a_holder_that_goes_as_the_program_ends_still_grew(steps, trend):
+    history, holder = History(), Holder("local", ignored=False)
+    for step in range(41):
+        holdings = {holder: Holding(finding("local", count=step), 0, True, True)} if step < steps else {}
+        history.add(Moment(step, step), holdings, {}, is_whole=True, is_last=step == 40)
+    history.holders[holder].end_with_program(Moment(40, 40))
+    assert history.holders[holder].leading()[1].name == trend

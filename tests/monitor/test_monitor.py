@@ -127,7 +127,8 @@ def test_the_loops_own_exception_passes_through():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"warmup": -1}, "cannot be -1"),
+        ({"warmup": -1}, "steps and cannot be -1"),
+        ({"warm_up": 2}, "Did you mean 'warmup'"),
         ({"fail_on": "leaks"}, "Did you mean 'leak'"),
         ({"name": 3}, "a name"),
     ],
@@ -165,3 +166,52 @@ def test_the_keras_callback(python, package):
     result = python("-c", FIT.format(package=package))
     assert result.stdout.splitlines() == ["30 () []", "30 () [True]"], result.stderr
     assert result.stderr.count("Grows by 1 object, 16 B per step") == 1
+
+
+def run_late(tf, start, stop=1000):
+    steps = iter(range(1000))
+    return run(lambda: start <= next(steps) < stop and KEPT.append(tf.ones([4]) * 2), 1000).report()
+
+
+@pytest.mark.parametrize("start", [400, 600])
+def test_a_leak_that_starts_late_fails(tf, start):
+    assert [leak.rate.count for leak in run_late(tf, start).failures] == [1]
+
+
+def test_a_rise_too_late_to_judge_is_no_plateau(tf):
+    report = run_late(tf, 900)
+    assert report.failed or "still rising at the end" in report.unmeasured[0].reason
+    assert "plateau" not in {series.trend for series in report.series if series.unit == "objects"}
+
+
+def test_a_buffer_that_starts_late_and_fills_passes(tf):
+    report = run_late(tf, 400, 550)
+    assert (report.failed, report.unmeasured) == (False, ())
+
+
+def test_a_local_list_is_one_holder_whatever_function_is_running(tf):
+    def train(outputs):
+        monitor.step()
+
+    monitor, state = leakcheck.Monitor(warmup=0), {"epoch": {"losses": []}}
+    for step in range(12):
+        state["epoch"]["losses"].append(tf.ones([4]) * 2)
+        train(state["epoch"]["losses"]) if step in (2, 7) else monitor.step()
+    (leak,) = monitor.report().failures
+    assert (leak.count, leak.rate.count) == (12, 1)
+    assert leak.hint.startswith("Keep float(x)")
+
+
+def test_a_step_inside_a_tf_function_is_explained(tf):
+    monitor = leakcheck.Monitor()
+    traced = tf.function(lambda: monitor.step())
+    for _ in range(20):
+        traced()
+    assert "only during tracing" in monitor.report().unmeasured[0].reason
+
+
+@pytest.mark.parametrize("package", ["keras", "tf_keras"])
+def test_the_monitor_itself_is_no_callback(package):
+    keras = pytest.importorskip(package)
+    with pytest.raises(AttributeError, match=r"pass callbacks=\[monitor.keras_callback\(\)\]"):
+        keras.callbacks.CallbackList([leakcheck.Monitor()], model=keras.Sequential()).on_train_begin()
