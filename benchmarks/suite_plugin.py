@@ -116,6 +116,8 @@ class Recorder:
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_call(self, item):
+        if self.config.getoption("mixin") and isinstance(item.instance, unittest.TestCase):
+            assert hasattr(item.instance, "leakcheck_cleanup"), "the mixin was not added"
         if item.nodeid in self.plants:
             PLANTS[self.plants[item.nodeid]]()
 
