@@ -132,9 +132,10 @@ def delivery(folder, options):
     run(builder.python, "-m", "build", "--quiet", "--outdir", folder / "dist", builder.source())
     sdist, wheel = next(folder.glob("dist/*.tar.gz")), next(folder.glob("dist/*.whl"))
     typed = "import leakcheck, pathlib; p = pathlib.Path(leakcheck.__file__).parent; (p / 'py.typed').stat()"
-    for source in (sdist.as_uri(), wheel.as_uri(), f"git+{ROOT.as_uri()}"):
+    sources = ([f"{sdist}[cpu]"], [f"{wheel}[cpu]"], [f"git+{ROOT.as_uri()}", "tensorflow-cpu"])
+    for source, *more in (row for row in sources if options.only in row[0]):
         environment = Environment(sys.executable, folder)
-        environment.install(f"tf-leakcheck[cpu] @ {source}")
+        environment.install(source, *more)
         run(environment.python, "-c", f"{typed}; (p / 'heap/_native.pyi').stat()", cwd=folder)
         done = subprocess.run(
             [environment.python, ROOT / "examples/demo.py"], cwd=folder, capture_output=True, text=True
@@ -155,7 +156,7 @@ def main():
         "--short", action="store_true", help="matrix: of the TensorFlows, the oldest alone, briefly"
     )
     parser.add_argument(
-        "--only", default="", metavar="TEXT", help="matrix: the rows with this text, such as 3.12"
+        "--only", default="", metavar="TEXT", help="only the rows with this text, such as 3.12"
     )
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="leakcheck-") as folder:

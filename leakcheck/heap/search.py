@@ -96,6 +96,7 @@ def _add_frames(frames: Objects, query: Query, scope: Scope) -> None:
         frames.extend(
             (f, Level.NEVER if module_of(f).startswith(_OWN_MODULES) else Level.HELD) for f in stack
         )
+    frames.reverse()  # a caller's local is a steadier name than the argument of whatever it is calling just now
 
 
 def search(
