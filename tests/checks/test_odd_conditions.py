@@ -189,13 +189,12 @@ def test_ten_thousand_checks_leave_nothing():
     def level(checks):
         for index in range(checks):
             drops() if index % 10 else returns()
+        getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()  # it keeps the names looked up
         gc.collect()
         return sys.getallocatedblocks()
 
     before = level(200)
-    assert (
-        level(10_000) - before < 500
-    )  # caches of the interpreter; a block per returning check would be 1,000
+    assert level(10_000) - before < 100
 
 
 @pytest.mark.skipif(collector.scanner() == "census", reason="a census has no local search")
