@@ -12,6 +12,7 @@ from leakcheck.render.amounts import format_count, format_number
 from leakcheck.render.text import ranked
 from leakcheck.report import Finding, Rate, ReportData, Series, fingerprint_of
 from leakcheck.sizes import format_size
+from leakcheck.tf.functions import LIBRARIES
 
 _DEVICE_OVERHEAD, _PROCESS_OVERHEAD = 256, 2048  # what each tensor may take besides its elements
 _DEVICE_NOISE = 2**20  # of a level that counts whole chunks, or is read while work is in flight
@@ -53,6 +54,8 @@ class LongRun:
         if trend.name != "growing":
             has_grown = finding.kind == "library" and trend.name == "plateau" and not past.is_gone
             return finding if has_grown and finding.count > 1 else None  # one is a bare default graph
+        if track is past.nbytes and _is_local_of_library(finding):
+            return None  # a search that tries ever larger models gives each call of fit() a larger input
         notes = [f"It has {format_count(track.values[-1], 'op')}."] if track is past.ops else []
         if past.is_gone:
             notes.append(f"These are the amounts at {self._when(track, -1)}. It was let go before the end.")
@@ -164,6 +167,11 @@ class LongRun:
             hint=_PROCESS_HINT if name == PROCESS else _DEVICE_HINT,
             rate=Rate(self._axis, nbytes=slope),
         )
+
+
+def _is_local_of_library(finding: Finding) -> bool:
+    root = finding.chain[0].edge if finding.chain else ""
+    return root.endswith("()") and root.partition(".")[0] in LIBRARIES
 
 
 def _unless_rising(trend: Trend, is_rising: bool) -> Trend:

@@ -131,7 +131,7 @@ class Survey(Own):
                 self.collect_all()
                 if not self.survivors() and self._shapes_are_accounted_for():
                     return CLEAN
-            elif self._only is not None or not self._some_die(verdict.judged, leaks.patience()):
+            elif not self._some_die(verdict, leaks.patience()):
                 return verdict
 
     def _search_heap(self) -> tuple[Verdict | None, _Leaks]:
@@ -157,18 +157,18 @@ class Survey(Own):
             return False
         return forest.garbage_acts or (Level.NEVER in levels and self._full_collections < 2)
 
-    def _some_die(self, judged: WeakObjects, patience: float) -> bool:
-        """Wait for survivors to die. If some do, only those of now that remain are judged next."""
+    def _some_die(self, verdict: Verdict, patience: float) -> bool:
+        """Wait for survivors to die. If some do, the rest are judged again, and nothing that was made since."""
+        judged = verdict.judged
         count = len(judged)  # some may be dead already, if the search was the last to hold them
         if not patience and len(judged.alive()) == count:
             return False
-        only = WeakObjects(self.survivors(shapes=True))
         start = time.monotonic()
         while time.monotonic() < start + patience and (alive := len(judged.alive())):
             patience = _GRACE_SECONDS if alive < count else patience
             time.sleep(_POLL_SECONDS)
         self.mark.collect_new()
-        self._only = only
+        self._only = WeakObjects(judged.alive() + verdict.exempt.alive())
         return len(judged.alive()) < count
 
     def _made_by_imports(self) -> Iterable[Finding]:
