@@ -29,9 +29,9 @@ class Describer(Own):
     ) -> Finding:
         """Return a finding with the amounts filled in."""
         weight = self._scale.weigh(objects, shown)
-        made_at = (
-            Counter(filter(None, map(sites.site_of, weight.counted))) if sites.is_recording() else Counter()
-        )
+        made_at: list[tuple[str, int]] = []
+        if sites.is_recording():
+            made_at = Counter(filter(None, map(sites.site_of, weight.counted))).most_common(_MAX_SITES)
         return Finding(
             "leak" if kind == "first-use" and self._warmed and not (row and row.is_replaced) else kind,
             holder,
@@ -40,7 +40,7 @@ class Describer(Own):
             nbytes=sum(nbytes for _, nbytes in weight.devices),
             objects=weight.objects,
             devices=weight.devices,
-            sites=tuple(made_at.most_common(_MAX_SITES)),
+            sites=tuple(made_at),
         )
 
     def finding(self, attribution: Attribution, claim: Claim) -> Finding:

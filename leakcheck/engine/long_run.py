@@ -54,8 +54,8 @@ class LongRun:
         if trend.name != "growing":
             has_grown = finding.kind == "library" and trend.name == "plateau" and not past.is_gone
             return finding if has_grown and finding.count > 1 else None  # one is a bare default graph
-        if track is past.nbytes and _is_local_of_library(finding):
-            return None  # a search that tries ever larger models gives each call of fit() a larger input
+        if track is past.nbytes and _is_made_anew_by_each_call(finding):
+            return None  # a search that tries ever larger models has a larger one in each call
         notes = [f"It has {format_count(track.values[-1], 'op')}."] if track is past.ops else []
         if past.is_gone:
             notes.append(f"These are the amounts at {self._when(track, -1)}. It was let go before the end.")
@@ -169,9 +169,13 @@ class LongRun:
         )
 
 
-def _is_local_of_library(finding: Finding) -> bool:
-    root = finding.chain[0].edge if finding.chain else ""
-    return root.endswith("()") and root.partition(".")[0] in LIBRARIES
+def _is_made_anew_by_each_call(finding: Finding) -> bool:
+    """Whether it is a local model or dataset, or any local of a library, as opposed to a tensor that is added to."""
+    if not finding.chain or not (root := finding.chain[0].edge).endswith("()"):
+        return False
+    return (
+        root.partition(".")[0] in LIBRARIES or "[" not in finding.chain[-1].target
+    )  # a tensor shows its shape
 
 
 def _unless_rising(trend: Trend, is_rising: bool) -> Trend:

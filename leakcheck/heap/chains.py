@@ -28,6 +28,8 @@ class Chains(Own):
         self._names = names
         self._describe = describe
         self._edges: dict[int, Edge] = {}
+        self._paths: dict[int, list[int]] = {}
+        self._shown: dict[int, list[tuple[int, str, bool]]] = {}
         self._children: dict[int, list[int]] = {}
         self._depths: list[int] = []
         self._heads: list[int] = []
@@ -55,6 +57,11 @@ class Chains(Own):
         return [step for step in self._path(node) if step != _GAP]
 
     def _path(self, node: int) -> list[int]:
+        if node not in self._paths:
+            self._paths[node] = self._climb(node)
+        return self._paths[node]
+
+    def _climb(self, node: int) -> list[int]:
         upward: list[int] = []
         while node >= 0:
             if len(upward) == _TAIL and self._depths[node] > _HEAD:
@@ -102,6 +109,8 @@ class Chains(Own):
     def target(self, node: int) -> str:
         """Return what `node` is."""
         item = self.forest.objects[node]
+        if self.forest.parents[node] >= 0 and (type(item) is list or type(item) is dict):
+            return type(item).__name__
         if type(item) is types.FrameType:
             thread = thread_name(item)
             where = "" if thread is None else f", running in thread {plain.key_text(thread)}"
@@ -118,6 +127,8 @@ class Chains(Own):
 
     def _steps(self, node: int) -> list[tuple[int, str, bool]]:
         """Return (node, text, is_item) for each step that is shown."""
+        if node in self._shown:
+            return self._shown[node]
         steps: list[tuple[int, str, bool]] = []
         text, is_item = "", False
         for step in self._path(node):
@@ -131,6 +142,7 @@ class Chains(Own):
             if step == node or not edge.is_plumbing:
                 steps.append((step, text or ".__dict__", is_item))
                 text, is_item = "", False
+        self._shown[node] = steps
         return steps
 
     def line(self, node: int) -> str:

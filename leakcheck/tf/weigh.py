@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections import Counter
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -89,12 +88,10 @@ class Scale:
     def weigh(self, items: list[Any], shown: set[int]) -> Weight:
         """A variable's parts and a graph's tensors count as that variable or graph, unless their ids are `shown`."""
         nouns = [noun(item) for item in items]
-        parts = {
-            id(p) for item, word in zip(items, nouns, strict=True) if word == "variable" for p in _parts(item)
-        }
+        parts = {id(p) for n, word in enumerate(nouns) if word == "variable" for p in _parts(items[n])}
         has_graph = "graph" in nouns
-        objects, devices = Counter[str](), Counter[str]()
-        counted = []
+        objects, counted = dict.fromkeys(_NOUNS, 0), []
+        devices: dict[str, int] = {}
         for item, word in zip(items, nouns, strict=True):
             symbolic = is_symbolic(item)
             if id(item) in shown or not (id(item) in parts or (symbolic and has_graph)):
@@ -104,9 +101,9 @@ class Scale:
             if nbytes:
                 buffer = _buffer_of(item, device)
                 if nbytes > (known := self._counted.get(buffer, 0)):
-                    devices[device] += nbytes - known
+                    devices[device] = devices.get(device, 0) + nbytes - known
                     self._counted[buffer] = nbytes
-        by_noun = tuple((word, objects[word]) for word in _NOUNS if objects[word])
+        by_noun = tuple([pair for pair in objects.items() if pair[1]])
         return Weight(by_noun, tuple(sorted(devices.items())), counted)
 
 
@@ -114,10 +111,11 @@ def describe(item: Any) -> str | None:
     """Return "EagerTensor float32[64,64] on GPU:0" and the like, or None for an object that is not TensorFlow's."""
     if not private.is_loaded():
         return None
-    if is_tf_function(item):
+    is_eager = type(item) is need("EagerTensor")
+    if not is_eager and is_tf_function(item):
         return "tf.function"
     name = plain.type_name(item)
-    if is_a(item, plain.loaded_types(*private.KERAS_TYPES["variable"])):
+    if not is_eager and is_a(item, plain.loaded_types(*private.KERAS_TYPES["variable"])):
         item = plain.attribute(item, private.KERAS_VALUE)
     if noun(item) not in ("tensor", "variable") or (layout := _layout(item)) is None:
         return None
