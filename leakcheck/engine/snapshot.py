@@ -77,7 +77,7 @@ class Snapshot(Own):
         query = _query()
         for frame in frames:
             query.add_root(frame, Level.HELD, f"{module_of(frame)}.{plain.shorten(frame.f_code.co_name)}()")
-        query.roots.append((_library_namespaces(), Level.NEVER))
+        query.keep_out(_library_namespaces())
         forest = search(self.rest, query, Scope.REACHABLE)
         levels = forest.levels
         self._parts.append(_Part(forest, query, [n for n in forest.targets if levels[n] == Level.HELD], True))

@@ -60,6 +60,10 @@ class Query(Own):
         self.names.setdefault(id(root), name)
         self.roots.append((root, level))
 
+    def keep_out(self, objects: Objects) -> None:
+        """Let no path start at or enter any of these."""
+        self.roots.extend((item, Level.NEVER) for item in objects)
+
     def add_cut(self, source: object, destination: object, level: Level) -> None:
         """Give a level to the edge from `source`, or from its attribute dict, to `destination`."""
         self.cuts.append((source, destination, level))
