@@ -1,7 +1,7 @@
 // Picks the instances of some types out of a walk over objects.
 #pragma once
 
-#include "gc_list.h"
+#include "lanes.h"
 #include "type_cache.h"
 
 namespace leakcheck {
@@ -24,12 +24,7 @@ int pick_instances(PyObject* types, PyObject* found, Walk&& walk)
 
 inline int census_of_heap(const Collector& collector, PyObject* types, PyObject* found)
 {
-    return pick_instances(types, found, [&](auto&& visit) {
-        for_each_in(collector.frozen, visit);
-        for (GcLink* head : collector.generation) {
-            for_each_in(head, visit);
-        }
-    });
+    return pick_instances(types, found, [&](auto&& visit) { for_each_tracked(collector, visit); });
 }
 
 // For interpreters whose lists are out of reach: `objects` is gc.get_objects().

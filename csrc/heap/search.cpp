@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "lanes.h"
+
 namespace leakcheck {
 
 namespace {
@@ -220,10 +222,7 @@ void Search::count_the_rest(const Watermark* mark, PyObject* tracked)
     if (scope_ == Scope::WHOLE && tracked) {
         graph_[graph_.add(tracked)].barrier = NEVER;  // expanding it adds them all, and accounts for its references
     } else if (scope_ == Scope::WHOLE) {
-        for_each_in(collector()->frozen, add);
-        for (GcLink* head : collector()->generation) {
-            for_each_in(head, add);
-        }
+        for_each_tracked(*collector(), add);
     }
     if (mark) {
         mark->for_each_new([this](PyObject* object) {

@@ -1,12 +1,11 @@
 """Questions about the heap as it is now, outside any check."""
 
 import sys
+from collections.abc import Iterator
 from dataclasses import replace
 
-from leakcheck.engine.attribution import Attribution, KnownQuery
-from leakcheck.engine.findings import Describer
 from leakcheck.engine.options import Options
-from leakcheck.engine.recorded import recorded_on_tapes
+from leakcheck.engine.snapshot import Snapshot
 from leakcheck.heap import collector, plain
 from leakcheck.heap.chains import Chains
 from leakcheck.heap.own import Objects
@@ -14,7 +13,7 @@ from leakcheck.heap.search import Level, Query, Scope, search
 from leakcheck.render.merge import combined
 from leakcheck.render.report import Report
 from leakcheck.report import Chain, Finding, Link, ReportData, Unmeasured
-from leakcheck.tf import graphs, kinds, known, private, weigh
+from leakcheck.tf import graphs, kinds, private, weigh
 
 
 def why_alive(obj: object) -> Chain:
@@ -40,40 +39,16 @@ def why_alive(obj: object) -> Chain:
     return Chains(forest, query.names, weigh.describe).chain(forest.targets[0])
 
 
-def _attribute(objects: Objects, options: Options, wanted: tuple[type, ...] = ()) -> Attribution:
-    query = KnownQuery()
-    if (default := graphs.global_graph()) is not None:
-        query.add_known(default, known.DEFAULT_GRAPH)
-    query.add_known_holders()
-    forest = search(objects, query, Scope.WHOLE, wanted=wanted)
-    arrays = collector.array_type() or ()
-    chains = Chains(forest, query.names, weigh.describe)
-    # Garbage is left out, except for a cycle through an array, which is never freed.
-    alive = [
-        node
-        for node in forest.targets
-        if forest.levels[node] != Level.NEVER or plain.is_a(forest.objects[chains.roots[node]], arrays)
-    ]
-    return Attribution(forest, query, options, lambda item: True, alive, counts_all=True)
-
-
-def live_findings(options: Options | None = None) -> tuple[Finding, ...]:
-    """Return every live tensor, variable and graph by holder: "leak" for unknown ones, else the known holder's kind.
-
-    It collects nothing and clears no cache, so any thread may call it at any time.
-    """
-    options = options or Options()
+def _live_findings() -> Iterator[Finding]:
     if not private.is_loaded():
-        return ()
-    found = _attribute(Objects(), options, kinds.kinds().memory)
-    describer = Describer()
-    recorded = recorded_on_tapes(found, lambda tapes: _attribute(tapes, options))
-    found = found.without({node for entry in recorded for node in entry.targets})
-    findings = [describer.finding(found, claim) for claim in found.claims if not claim.ignored]
-    findings += [
-        entry.finding(found.forest.objects, describer) for entry in recorded if not entry.claim.ignored
-    ]
-    return combined(findings)
+        return
+    kinds.clear_caches()
+    default = graphs.global_graph()
+    objects = collector.instances(kinds.kinds().memory)
+    snapshot = Snapshot(Options(), Objects(item for item in objects if item is not default or item.version))
+    if snapshot.rest:
+        snapshot.search_whole_heap()
+    yield from (replace(finding, kind="live", hint="") for _, finding in snapshot.others(()))
 
 
 def census() -> Report:
@@ -81,8 +56,6 @@ def census() -> Report:
     private.require_installed()
     subject = "this process"
     try:
-        kinds.clear_caches()
-        live = tuple(replace(finding, kind="live", hint="") for finding in live_findings())
+        return Report.of(ReportData(subject, combined(_live_findings())))
     except collector.UnmeasurableError as error:
         return Report.of(ReportData(subject, unmeasured=(Unmeasured(subject, str(error)),)))
-    return Report.of(ReportData(subject, combined(live)))

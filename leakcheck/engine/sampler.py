@@ -97,7 +97,10 @@ class Sampler(Own):
             collector.collect()
         levels = self._gauges.read(settle=self._pace.settles)
         started = time.thread_time()
-        snapshot = Snapshot(self._options, ended_frames)
+        types = sampled.sampled_types()
+        everything = collector.instances(types + kinds.kinds().wholes)
+        objects = Objects(item for item in everything if issubclass(type(item), types))
+        snapshot = Snapshot(self._options, objects, ended_frames)
         ops = sum(map(sampled.op_count, snapshot.rest))
         unknown = Objects(item for item in snapshot.rest if item not in self._searched)
         is_unchanged = not unknown and ops == self._searched_ops
@@ -127,7 +130,7 @@ class Sampler(Own):
         )
         self._spare -= self._is_hurried
         self.sample_count, self.object_count = len(counts), counts[-1]
-        self._seen = WeakObjects(snapshot.everything)
+        self._seen = WeakObjects(everything)
         self._near_cost.note(moment.clock, time.thread_time() - started - whole_seconds)
         return snapshot
 

@@ -1,4 +1,4 @@
-"""Who holds the live tensors, variables and graphs at one moment of a long run.
+"""Who holds the live tensors, variables and graphs at one moment, for a census or a sample of a long run.
 
 A search of the whole heap spends nearly all its time in libraries' modules. So a snapshot looks near the
 program first, from its own modules and the running functions. It searches further only on request, and only
@@ -25,7 +25,7 @@ from leakcheck.heap.search import Forest, Level, Scope, search
 from leakcheck.heap.stacks import module_of
 from leakcheck.heap.weakset import WeakObjects
 from leakcheck.report import Finding
-from leakcheck.tf import graphs, kinds, known, private, sampled
+from leakcheck.tf import graphs, known, private, sampled
 from leakcheck.tf.functions import LIBRARIES
 from leakcheck.tf.private import need
 
@@ -58,17 +58,15 @@ class _Part(NamedTuple):
 class Snapshot(Own):
     """It keeps every object alive, so drop it at once. It collects nothing, and any thread may take it."""
 
-    def __init__(self, options: Options, ended_frames: Objects) -> None:
+    def __init__(self, options: Options, objects: Objects, ended_frames: Objects | None = None) -> None:
         """`ended_frames` are those that an exception has left. They count as still running."""
         self._options = options
         self._parts: list[_Part] = []
         self.members: dict[Holder, set[int]] = {}
         """The ids of each holder's objects, once `holdings` has been called."""
         self._recorded: list[tuple[Recorded, Objects]] = []
-        types = sampled.sampled_types()
-        self.everything = collector.instances(types + kinds.kinds().wholes)
-        self.rest = Objects(item for item in self.everything if issubclass(type(item), types))
-        """What has no holder yet: garbage, and what libraries or native code keep."""
+        self.rest = objects
+        """Those of `objects` that have no holder yet: garbage, and what libraries or native code keep."""
         self._search_near(Objects())
         if ended_frames:
             self._search_near(ended_frames)

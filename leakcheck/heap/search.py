@@ -1,5 +1,6 @@
 """The path search: one pass that finds the least excused path to every target."""
 
+import itertools
 import sys
 from collections.abc import Callable
 from enum import IntEnum
@@ -62,7 +63,7 @@ class Query(Own):
 
     def keep_out(self, objects: Objects) -> None:
         """Let no path start at or enter any of these."""
-        self.roots.extend((item, Level.NEVER) for item in objects)
+        self.roots.extend(zip(objects, itertools.repeat(Level.NEVER)))
 
     def add_cut(self, source: object, destination: object, level: Level) -> None:
         """Give a level to the edge from `source`, or from its attribute dict, to `destination`."""

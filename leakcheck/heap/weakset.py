@@ -1,6 +1,5 @@
 """A set of objects by identity that keeps none of them alive."""
 
-import contextlib
 import weakref
 from collections.abc import Iterable
 from typing import Any
@@ -22,8 +21,10 @@ class WeakObjects(Own):
 
     def update(self, objects: Iterable[Any]) -> None:
         for item in objects:
-            with contextlib.suppress(TypeError):
+            try:
                 self._references[id(item)] = weakref.ref(item)
+            except TypeError:
+                continue
 
     def alive(self) -> Objects:
         return Objects(item for reference in self._references.values() if (item := reference()) is not None)
