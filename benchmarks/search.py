@@ -14,8 +14,6 @@ import objgraph
 import tensorflow as tf
 
 import leakcheck
-from leakcheck.heap import collector
-from leakcheck.tf import kinds
 
 app = sys.modules["app"] = types.ModuleType("app")
 
@@ -64,7 +62,9 @@ def main():
     show("why_alive, against objgraph", seconds(lambda: leakcheck.why_alive(weight()), 9), theirs, 30)
     theirs = seconds(by_isinstance, 9)
     show("census() with holders, against isinstance", seconds(leakcheck.census, 9), theirs, 10)
-    show("  its scan alone", seconds(lambda: collector.instances(kinds.kinds().memory), 9), theirs, 10)
+    keras.far = tf.ones([2])
+    show("  when a library holds a tensor too", seconds(leakcheck.census, 9), theirs, 10)
+    del keras.far
     one = seconds(failing(1), 9)
     body = seconds(lambda: [tf.constant([n]) for n in range(1000)], 9)
     show("1,000 holders, against one", seconds(failing(1000), 9) - body, one, 2, at_most=True)

@@ -1,7 +1,7 @@
 """Turns claims into findings, which are plain data."""
 
 from collections import Counter
-from dataclasses import replace
+from typing import Any
 
 from leakcheck.engine.attribution import Attribution, Claim
 from leakcheck.engine.hints import OLD_GRAPH, hint_for
@@ -24,47 +24,54 @@ class Describer(Own):
         self._scale = weigh.Scale()
         self._warmed = warmed
 
-    def weigh(
-        self, kind: str, holder: str, objects: Objects, shown: set[int], row: KnownHolder | None = None
-    ) -> Finding:
+    def weigh(self, kind: str, holder: str, objects: Objects, shown: set[int]) -> Finding:
         """Return a finding with the amounts filled in."""
         weight = self._scale.weigh(objects, shown)
-        made_at: list[tuple[str, int]] = []
-        if sites.is_recording():
-            made_at = Counter(filter(None, map(sites.site_of, weight.counted))).most_common(_MAX_SITES)
-        return Finding(
-            "leak" if kind == "first-use" and self._warmed and not (row and row.is_replaced) else kind,
-            holder,
-            fingerprint_of(holder),
-            count=sum(count for _, count in weight.objects),
-            nbytes=sum(nbytes for _, nbytes in weight.devices),
-            objects=weight.objects,
-            devices=weight.devices,
-            sites=tuple(made_at),
-        )
+        return Finding(self._kind(kind, None), holder, fingerprint_of(holder), **_amounts(weight))
+
+    def _kind(self, kind: str, row: KnownHolder | None) -> str:
+        return "leak" if kind == "first-use" and self._warmed and not (row and row.is_replaced) else kind
 
     def finding(self, attribution: Attribution, claim: Claim) -> Finding:
         objects, chains = attribution.forest.objects, attribution.chains
-        members = Objects(objects[node] for node in claim.targets())
-        finding = self.weigh(
-            claim.kind, claim.holder, members, {id(objects[node]) for node in claim.subjects}, claim.row
-        )
-        end = largest_subject(attribution, claim)
+        members = Objects([objects[node] for node in claim.targets()])
+        weight = self._scale.weigh(members, {id(objects[node]) for node in claim.subjects})
+        kind, end = self._kind(claim.kind, claim.row), largest_subject(attribution, claim)
         notes = []
-        if (
-            (excess := attribution.forest.excess[end]) > 0
-            and attribution.counts_all
-            and chains.roots[end] != end
-        ):
+        excess = attribution.forest.excess[end]
+        if excess > 0 and attribution.counts_all and chains.roots[end] != end:
             notes.append(f"Native code holds it too: {excess} reference{'s' * (excess > 1)} unaccounted for.")
-        notes += [f"{TRACED_FOR}({arguments})" for arguments in dict.fromkeys(claim.traces[:_MAX_TRACES])]
+        if claim.traces:
+            notes += [f"{TRACED_FOR}({arguments})" for arguments in dict.fromkeys(claim.traces[:_MAX_TRACES])]
         if claim.row is not None:
-            hint = known_hint(claim, claim.row, finding.kind)
-        elif plain.is_a(objects[end], need("Graph")) and end not in claim.subjects[end]:
+            hint = known_hint(claim, claim.row, kind)
+        elif end not in claim.subjects[end] and plain.is_a(objects[end], need("Graph")):
             hint = OLD_GRAPH
         else:
-            hint = hint_for(chains, end, {noun for noun, _ in finding.objects}, warmed=self._warmed)
-        return replace(finding, chain=chains.chain(end), hint=hint, notes=tuple(notes))
+            hint = hint_for(chains, end, {noun for noun, _ in weight.objects}, warmed=self._warmed)
+        return Finding(
+            kind,
+            claim.holder,
+            claim.fingerprint,
+            chains.chain(end),
+            hint=hint,
+            notes=tuple(notes),
+            **_amounts(weight),
+        )
+
+
+def _amounts(weight: weigh.Weight) -> dict[str, Any]:
+    amounts = {
+        "count": len(weight.counted),
+        "nbytes": sum([nbytes for _, nbytes in weight.devices]),
+        "objects": weight.objects,
+        "devices": weight.devices,
+    }
+    if sites.is_recording():
+        amounts["sites"] = tuple(
+            Counter(filter(None, map(sites.site_of, weight.counted))).most_common(_MAX_SITES)
+        )
+    return amounts
 
 
 def known_hint(claim: Claim, row: KnownHolder, kind: str) -> str:
@@ -78,9 +85,11 @@ def known_hint(claim: Claim, row: KnownHolder, kind: str) -> str:
 
 def largest_subject(attribution: Attribution, claim: Claim) -> int:
     """Return the node whose chain is shown: the one with the most bytes."""
+    if len(claim.subjects) == 1:
+        return next(iter(claim.subjects))
     objects = attribution.forest.objects
 
     def size(subject: int) -> int:
         return sum(weigh.size_of(objects[node])[1] for node in claim.subjects[subject])
 
-    return next(iter(claim.subjects)) if len(claim.subjects) == 1 else max(claim.subjects, key=size)
+    return max(claim.subjects, key=size)

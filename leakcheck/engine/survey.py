@@ -126,7 +126,7 @@ class Survey(Own):
 
     def _judge_whole_heap(self) -> Verdict:
         while True:
-            verdict, leaks = self._search_heap()
+            verdict, leaks = collector.undisturbed(self._search_heap)
             if verdict is None or (leaks.are_native and not self._full_collections):
                 self.collect_all()
                 if not self.survivors() and self._shapes_are_accounted_for():

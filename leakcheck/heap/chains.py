@@ -54,7 +54,8 @@ class Chains(Own):
 
     def path(self, node: int) -> list[int]:
         """Return the nodes from the root down to `node`, without the middle of a long path."""
-        return [step for step in self._path(node) if step != _GAP]
+        path = self._path(node)
+        return path if self._depths[node] < _HEAD else [step for step in path if step != _GAP]
 
     def _path(self, node: int) -> list[int]:
         if node not in self._paths:
@@ -63,12 +64,13 @@ class Chains(Own):
 
     def _climb(self, node: int) -> list[int]:
         upward: list[int] = []
+        parents, is_long = self.forest.parents, self._depths[node] > _HEAD + _TAIL
         while node >= 0:
-            if len(upward) == _TAIL and self._depths[node] > _HEAD:
+            if is_long and len(upward) == _TAIL:
                 upward.append(_GAP)
                 node = self._heads[node]
             upward.append(node)
-            node = self.forest.parents[node]
+            node = parents[node]
         return upward[::-1]
 
     def edge(self, node: int) -> Edge:
@@ -85,9 +87,13 @@ class Chains(Own):
         objects, parents = self.forest.objects, self.forest.parents
         above = parents[parent]
         further = parents[above] if above >= 0 else -1
-        context = [objects[node] if node >= 0 else plain.MISSING for node in (parent, above, further)]
         waiting = {id(objects[child]): child for child in self._children[parent]}
-        for child, edge in edges_from(context[0], context[1], context[2], set(waiting)):
+        for child, edge in edges_from(
+            objects[parent],
+            objects[above] if above >= 0 else plain.MISSING,
+            objects[further] if further >= 0 else plain.MISSING,
+            set(waiting),
+        ):
             if id(child) in waiting:
                 self._edges[waiting.pop(id(child))] = edge
                 if not waiting:
@@ -109,18 +115,15 @@ class Chains(Own):
     def target(self, node: int) -> str:
         """Return what `node` is."""
         item = self.forest.objects[node]
-        if self.forest.parents[node] >= 0 and (type(item) is list or type(item) is dict):
+        is_root = self.forest.parents[node] < 0
+        if not is_root and (type(item) is list or type(item) is dict):
             return type(item).__name__
         if type(item) is types.FrameType:
             thread = thread_name(item)
             where = "" if thread is None else f", running in thread {plain.key_text(thread)}"
             return f"frame of {plain.shorten(item.f_code.co_name)}(){where}"
         text = self._describe(item) or plain.describe(item)
-        if (
-            self.forest.parents[node] < 0
-            and (excess := self.forest.excess[node]) > 0
-            and self.is_native(node)
-        ):
+        if is_root and (excess := self.forest.excess[node]) > 0 and self.is_native(node):
             unaccounted = f"{excess} reference{'s' * (excess > 1)} unaccounted for"
             return unaccounted if text == plain.describe(item) else f"{text}, {unaccounted}"
         return text
@@ -135,11 +138,11 @@ class Chains(Own):
             if step == _GAP:
                 steps.append((_GAP, "...", True))
                 continue
-            edge = self.edge(step)
-            if edge.restarts:
+            words, to_item, is_plumbing, restarts = self._edges.get(step) or self.edge(step)
+            if restarts:
                 steps, text, is_item = [], "", False
-            text, is_item = text + edge.text, is_item or edge.is_item
-            if step == node or not edge.is_plumbing:
+            text, is_item = text + words, is_item or to_item
+            if step == node or not is_plumbing:
                 steps.append((step, text or ".__dict__", is_item))
                 text, is_item = "", False
         self._shown[node] = steps
@@ -152,8 +155,10 @@ class Chains(Own):
     def chain(self, node: int) -> Chain:
         skipped = self._depths[node] + 1 - _HEAD - _TAIL
         return Chain(
-            Link(text, f"{skipped} more steps" if step == _GAP else self.target(step))
-            for step, text, _ in self._steps(node)
+            [
+                Link(text, f"{skipped} more steps" if step == _GAP else self.target(step))
+                for step, text, _ in self._steps(node)
+            ]
         )
 
     def holder(self, node: int) -> tuple[str, int]:

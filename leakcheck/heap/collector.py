@@ -56,6 +56,20 @@ def collect(generation: int = 2) -> int:
     return when_idle(attempt)
 
 
+def undisturbed(work: Callable[[], _T]) -> _T:
+    """Call `work` with no automatic collection. Many short-lived objects would otherwise bring on a full one.
+
+    It goes by the threshold: other threads save and restore `gc.isenabled()`, and could restore ours.
+    """
+    first = gc.get_threshold()[0]
+    try:
+        gc.set_threshold(0)
+        return work()
+    finally:
+        if first and not gc.get_threshold()[0]:
+            gc.set_threshold(first)
+
+
 def _promotes_in_order() -> bool:
     probe: list[object] = []
     collect(0)

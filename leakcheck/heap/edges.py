@@ -55,25 +55,24 @@ def unnamed(parent: object, child: object) -> Edge:
 
 
 def edges_from(parent: Any, above: Any, further: Any, wanted: set[int]) -> Edges:
-    """Yield (child, edge) for the children whose ids are `wanted`, best name first.
+    """Return (child, edge) for the children whose ids are `wanted`, best name first.
 
     `above` and `further` come before `parent` on the path.
     """
+    if type(parent) is list:
+        return _numbered(parent.copy(), wanted)
     if is_a(parent, dict) and _is_namespace(parent, above, further):
-        yield from _attribute_edges(parent, wanted)
-    elif type(parent) is dict and is_a(above, threading.local):
-        yield from ((namespace, PLUMBING) for namespace in list(parent.values()))
-    elif type(above) is types.FunctionType and parent is above.__closure__:
-        for name, cell in zip(above.__code__.co_freevars, parent or (), strict=False):
-            yield cell, Edge(f".<closure {name}>", is_plumbing=True)
-    elif type(parent) is types.CellType:
-        yield plain.unwrap_cell(parent), Edge("")
-    elif type(parent) is list or type(parent) is dict or type(parent) is tuple:
-        yield from _item_edges(parent, wanted)
-    else:
-        yield from _frame_edges(parent)
-        yield from _member_edges(parent, wanted)
-        yield from _item_edges(parent, wanted)
+        return _attribute_edges(parent, wanted)
+    if type(parent) is dict and is_a(above, threading.local):
+        return ((namespace, PLUMBING) for namespace in list(parent.values()))
+    if type(above) is types.FunctionType and parent is above.__closure__:
+        cells = zip(above.__code__.co_freevars, parent or (), strict=False)
+        return ((cell, Edge(f".<closure {name}>", is_plumbing=True)) for name, cell in cells)
+    if type(parent) is types.CellType:
+        return iter([(plain.unwrap_cell(parent), Edge(""))])
+    if type(parent) is dict or type(parent) is tuple:
+        return _item_edges(parent, wanted)
+    return itertools.chain(_frame_edges(parent), _member_edges(parent, wanted), _item_edges(parent, wanted))
 
 
 def _is_namespace(candidate: dict[Any, Any], above: Any, further: Any) -> bool:

@@ -23,6 +23,8 @@ class Weight(NamedTuple):
 
 
 def noun(item: object) -> str:
+    if type(item) is need("EagerTensor"):
+        return "tensor"
     for name, word in (("Tensor", "tensor"), ("Variable", "variable"), ("Graph", "graph")):
         if is_a(item, need(name)):
             return word

@@ -281,3 +281,8 @@ def test_census_and_why_alive(app):
         "app.KEPT                   list",
         "  [1]                      ResourceVariable float32[64,64] on CPU:0",
     ]
+
+
+def test_a_census_goes_on_into_libraries_for_what_the_program_does_not_hold(monkeypatch):
+    monkeypatch.setattr(pickle, "far", {"key": tf.zeros([3])}, raising=False)
+    assert "pickle.far['key']" in [finding.chain.line for finding in census().findings]

@@ -26,7 +26,8 @@ from support.verdicts import failure, holders, verdict
 
 def process_state():
     graph = ops._default_graph_stack._global_default_graph
-    return gc.callbacks[:], gc.isenabled(), gc.get_debug(), id(graph), importlib._bootstrap._load_unlocked
+    settings = gc.callbacks[:], gc.isenabled(), gc.get_debug(), gc.get_threshold()
+    return settings, id(graph), importlib._bootstrap._load_unlocked
 
 
 @pytest.fixture(autouse=True)

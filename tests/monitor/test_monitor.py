@@ -189,6 +189,19 @@ def test_a_buffer_that_starts_late_and_fills_passes(tf):
     assert (report.failed, report.unmeasured) == (False, ())
 
 
+def test_a_larger_local_model_in_each_trial_is_no_leak_but_a_swelling_local_tensor_is(tf):
+    def trial(size):
+        model = tf.Module()
+        model.weights = tf.Variable(tf.ones([size, 256]))
+        monitor.step()
+
+    monitor, log = leakcheck.Monitor(warmup=0), tf.ones([0])
+    for size in range(1, 13):
+        log = tf.concat([log, tf.ones([1024])], 0)
+        trial(size)
+    assert [leak.chain[-1].edge for leak in monitor.report().failures] == [".<local log>"]
+
+
 def test_a_local_list_is_one_holder_whatever_function_is_running(tf):
     def train(outputs):
         monitor.step()
