@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import re
+import statistics
 import sys
 import types
 from pathlib import Path
@@ -65,9 +66,10 @@ def main():
     keras.far = tf.ones([2])
     show("  when a library holds a tensor too", seconds(leakcheck.census, 9), theirs, 10)
     del keras.far
-    one = seconds(failing(1), 9)
-    body = seconds(lambda: [tf.constant([n]) for n in range(1000)], 9)
-    show("1,000 holders, against one", seconds(failing(1000), 9) - body, one, 2, at_most=True)
+    sides = failing(1), failing(1000), lambda: [tf.constant([n]) for n in range(1000)]
+    rounds = [[seconds(side, 1) for side in sides] for _ in range(31)]  # interleaved, to meet the same noise
+    one, many, body = map(statistics.median, zip(*rounds, strict=True))
+    show("1,000 holders, against one", many - body, one, 2, at_most=True)
 
     app.BALLAST = [{"items": [n]} for n in range((4_000_000 - count) // 2)]
     gc.collect()

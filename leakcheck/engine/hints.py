@@ -83,9 +83,9 @@ def _from_root(chains: Chains, root: int, end: int) -> Iterator[str]:
 
 
 def _from_path(chains: Chains, path: list[int]) -> Iterator[str]:
-    if any(chains.edge(node).text in private.KERAS_NODES for node in path):
-        yield "A long-lived Keras layer remembers every model that is built on it. Build them once, or on a copy."
     above = [item for node in path[1:-1] if id(type(item := chains.forest.objects[node])) not in _COMMON]
+    if above and any(chains.edge(node).text in private.KERAS_NODES for node in path):
+        yield "A long-lived Keras layer remembers every model that is built on it. Build them once, or on a copy."
     for index, item in enumerate(above):
         if item is need("session_stack"):
             yield "The session is still open, and keeps its graph. Close it, or open it in a `with` statement."
@@ -111,7 +111,7 @@ def _from_subject(chains: Chains, path: list[int], nouns: set[str], warmed: bool
         return (
             "A long-lived layer or model built this variable in the test. Build it earlier, or use warmup=1."
         )
-    if not any(chains.edge(node).is_item for node in path):
+    if not any(chains.edge(node).is_item for node in reversed(path)):
         once = (
             "Each run replaces it."
             if warmed
@@ -120,8 +120,8 @@ def _from_subject(chains: Chains, path: list[int], nouns: set[str], warmed: bool
         return f"Set it to None when it has served. {once}"
     if type(objects[end]) is not need("EagerTensor"):
         return "Remove it from the collection when it has served."
-    key = chains.edge(end).text[2:-2]
-    name = key if key.isidentifier() and chains.edge(end).text == f"['{key}']" else "x"
+    text = chains.edge(end).text
+    name = key if (key := text[2:-2]).isidentifier() and text == f"['{key}']" else "x"
     return f"Keep float({name}) or {name}.numpy(), not the tensor."
 
 

@@ -29,14 +29,16 @@ def _and(parts: list[str]) -> str:
 def _bytes_by_device(findings: list[Finding]) -> list[str]:
     totals = Counter[str]()
     for finding in findings:
-        totals.update(dict(finding.devices))
+        for device, nbytes in finding.devices:
+            totals[device] += nbytes
     return [f"{format_size(nbytes)} on {shorten(device, 60)}" for device, nbytes in sorted(totals.items())]
 
 
 def _left_alive(findings: list[Finding]) -> str:
     objects = Counter[str]()
     for finding in findings:
-        objects.update(dict(finding.objects or (("object", finding.count),)))
+        for noun, count in finding.objects or (("object", finding.count),):
+            objects[noun] += count
     amounts = _and([format_count(count, shorten(noun, 60)) for noun, count in objects.items()])
     sizes = ", ".join(_bytes_by_device(findings))
     return f"left {amounts} alive" + (f" ({sizes})" if sizes else "")

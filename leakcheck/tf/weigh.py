@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from leakcheck.heap import plain
 from leakcheck.heap.plain import is_a
@@ -61,7 +61,7 @@ def size_of(item: Any) -> tuple[str, int]:
     dtype, shape, device = layout
     if not device or shape is None or None in shape or dtype.name in _UNSIZED:
         return device, 0
-    return device, math.prod(n or 0 for n in shape) * dtype.size
+    return device, math.prod(cast("tuple[int, ...]", shape)) * dtype.size
 
 
 def _buffer_of(item: Any, device: str) -> int:
