@@ -1,7 +1,7 @@
 // Maps the address of an object to a number, 0 by default.
 //
 // It is a page table, not a hash table: neighbours in memory stay neighbours here, and nothing is ever rehashed
-// but the small directory. One slot covers 32 bytes, which is the least that a tracked object takes.
+// but the small directory. One slot covers 2^SLOT_BITS bytes, so no two keys may lie closer than that.
 #pragma once
 
 #include <cstdint>
@@ -10,6 +10,7 @@
 
 namespace leakcheck {
 
+template <int SLOT_BITS>
 class AddressMap {
 public:
     uint32_t get(const void* address) const
@@ -34,7 +35,6 @@ public:
     }
 
 private:
-    static constexpr int SLOT_BITS = 5;
     static constexpr int PAGE_BITS = 12;
     static constexpr int REGION_BITS = 20;
     static constexpr size_t SLOTS = size_t{1} << (PAGE_BITS - SLOT_BITS);
@@ -92,5 +92,10 @@ private:
     size_t regions_ = 0;
     size_t pages_ = 0;
 };
+
+// The collector's header keeps two containers 32 bytes apart. Any other object can start 16 bytes after one: since
+// 3.12 a plain instance is a bare head at the end of its block, and the next block may hold a capsule.
+using ContainerMap = AddressMap<5>;
+using ObjectMap = AddressMap<4>;
 
 }  // namespace leakcheck

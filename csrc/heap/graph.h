@@ -69,14 +69,16 @@ public:
 
     NodeId find(PyObject* object) const
     {
-        NodeId id = ids_.get(object);
-        return id && nodes_[id].object == object ? id : 0;
+        return PyType_IS_GC(Py_TYPE(object)) ? container_ids_.get(object) : leaf_ids_.get(object);
     }
 
-    NodeId add(PyObject* object) { return add(object, ids_.at(object)); }
+    NodeId add(PyObject* object) { return add(object, *slot_of(object)); }
 
     // Adding in two steps lets the caller fetch the slots of a whole batch at once.
-    NodeId* slot_of(PyObject* object) { return &ids_.at(object); }
+    NodeId* slot_of(PyObject* object)
+    {
+        return PyType_IS_GC(Py_TYPE(object)) ? &container_ids_.at(object) : &leaf_ids_.at(object);
+    }
     NodeId add(PyObject* object, NodeId& id)
     {
         if (!id) {
@@ -135,7 +137,8 @@ private:
 
     const TypeRules& rules_;
     Buffer<Node> nodes_;
-    AddressMap ids_;
+    ContainerMap container_ids_;
+    ObjectMap leaf_ids_;
     TypeCache<2048> traits_;
     bool has_leaves_ = false;
 };

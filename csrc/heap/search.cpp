@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "array_cycles.h"
 #include "lanes.h"
 
 namespace leakcheck {
@@ -292,13 +293,16 @@ void Search::run(const Watermark* mark, PyObject* tracked)
                         && Graph::is_container(node.object) && acts_when_collected(node.object);
     }
     // A cycle through an array is garbage that no collection frees. Its paths start at the array.
-    spread_from_unreached([](const Node& node) { return node.flags & Node::ARRAY; });
+    for (NodeId array : arrays_never_freed(graph_)) {
+        waiting_[graph_[array].barrier].push_back({array, 0});
+    }
+    spread_levels_up_to(NEVER - 1);
 }
 
 std::vector<PathNode> Search::paths()
 {
     std::vector<PathNode> result;
-    AddressMap placed;  // index in the result, plus one
+    ObjectMap placed;  // index in the result, plus one
     std::vector<NodeId> climb;
     for (NodeId target = 1; target < graph_.end(); target++) {
         if (!(graph_[target].flags & Node::TARGET)) {

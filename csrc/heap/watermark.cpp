@@ -76,7 +76,7 @@ public:
             }
             return;
         }
-        ages_ = std::make_unique<AddressMap>();
+        ages_ = std::make_unique<ContainerMap>();
         for (uint32_t age = 1; age <= marks.size(); age++) {
             GcLink* end = age < marks.size() ? link_of(marks[age]->sentinel_) : gc.generation[2];
             GcLink* sentinel = link_of(marks[age - 1]->sentinel_);
@@ -127,7 +127,7 @@ public:
     }
 
 private:
-    std::unique_ptr<AddressMap> ages_;  // during a full collection: which of `noted_` an object lay behind
+    std::unique_ptr<ContainerMap> ages_;  // during a full collection: which of `noted_` an object lay behind
     std::vector<Watermark*> noted_;
     Py_ssize_t full_collections_ = 0;
     bool had_frozen_ = false;

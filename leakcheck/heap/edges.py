@@ -157,8 +157,18 @@ def _item_edges(parent: Any, wanted: set[int]) -> Edges:
     elif (array := array_type()) is not None and is_a(parent, array):
         members = plain.class_members(array)
         yield members["base"].__get__(parent), Edge(".base")
-        if members["dtype"].__get__(parent).kind == "O":
-            yield from _numbered(members["flat"].__get__(parent), wanted)
+        if members["dtype"].__get__(parent).hasobject:
+            yield from _array_edges(members["view"](parent, array), wanted)
+
+
+def _array_edges(array: Any, wanted: set[int]) -> Edges:
+    """`array` is a plain ndarray. The fields of a structured one come before the index."""
+    if array.dtype.kind == "O":
+        yield from _numbered(array.flat, wanted)
+    for name in array.dtype.names or ():
+        if type(name) is str and array.dtype[name].hasobject:
+            for item, edge in _array_edges(array[name], wanted):
+                yield item, Edge(f"[{plain.key_text(name)}]{edge.text}", is_item=True)
 
 
 def _numbered(items: Any, wanted: set[int]) -> Edges:

@@ -313,3 +313,48 @@ def test_a_value_being_returned_from_a_with_block_is_accounted_for():
     seen = []
     returns()
     assert seen == [(Level.EXEMPT, 0)]
+
+
+def test_small_objects_that_are_neighbours_in_memory_stay_apart(app):
+    class Bare:
+        pass
+
+    app.KEPT = [
+        make() for _ in range(500) for make in (object, Bare, lambda: bytes(8), lambda: 2.0 * id(app))
+    ]
+    forest = search(Objects(app.KEPT), Query(), Scope.REACHABLE)
+    assert {id(forest.objects[node]) for node in forest.targets} == set(map(id, app.KEPT))
+    assert {forest.levels[node] for node in forest.targets} == {Level.HELD}
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_the_object_fields_of_a_structured_array(app, order):
+    inner = [("flag", "?"), ("pair", "O", (2,))]
+    app.KEPT = np.zeros((2, 3), [("step", "i2"), (("title", "loss"), "O"), ("inner", inner, (2,))], order)
+    app.KEPT["loss"][1, 1], app.KEPT["inner"]["pair"][1, 2, 1, 1] = Token(), Token()
+    references = weakref.ref(app.KEPT["loss"][1, 1]), weakref.ref(app.KEPT["inner"]["pair"][1, 2, 1, 1])
+    found = [chains_to(reference) for reference in references]
+    assert [chains.line(node) for chains, node in found] == [
+        "app.KEPT['loss'][4]",
+        "app.KEPT['inner']['pair'][23]",
+    ]
+    assert found[1][0].forest.excess[found[1][1]] == 0
+
+
+@pytest.mark.parametrize("is_in_the_cycle", [True, False])
+def test_only_an_array_in_a_cycle_is_uncollectable(is_in_the_cycle):
+    gc.disable()
+    try:
+        outer, inner = np.empty(2, object), np.empty(1, object)
+        cycle = [outer]
+        cycle.append(cycle)
+        outer[0], outer[1], inner[0] = inner, cycle if is_in_the_cycle else None, Token()
+        reference = weakref.ref(inner[0])
+        del outer, inner, cycle
+        chains, node = chains_to(reference)
+        assert chains.line(node).startswith("<uncollectable ndarray>") == is_in_the_cycle
+        del chains
+    finally:
+        gc.enable()
+    gc.collect()
+    assert (reference() is not None) == is_in_the_cycle
