@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import replace
 
+from leakcheck.engine.findings import Describer
 from leakcheck.engine.options import Options
 from leakcheck.engine.snapshot import Snapshot
 from leakcheck.heap import collector, plain
@@ -36,7 +37,13 @@ def why_alive(obj: object) -> Chain:
         return Chain(
             (Link("<nothing but this call>", weigh.describe(targets[0]) or plain.describe(targets[0])),)
         )
-    return Chains(forest, query.names, weigh.describe).chain(forest.targets[0])
+    chains = Chains(forest, query.names, weigh.describe)
+    chain = chains.chain(forest.targets[0])
+    if chains.is_native(chains.roots[forest.targets[0]]) and plain.is_a(targets[0], kinds.kinds().memory):
+        snapshot = Snapshot(Options(), targets)
+        snapshot.search_whole_heap()
+        return next((finding.chain for _, finding in snapshot.on_tapes(Describer())), chain)
+    return chain
 
 
 def _live_findings() -> Iterator[Finding]:

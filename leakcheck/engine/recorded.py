@@ -11,6 +11,7 @@ from leakcheck.engine.attribution import Attribution, Claim
 from leakcheck.engine.findings import Describer, known_hint
 from leakcheck.heap import plain
 from leakcheck.heap.own import Objects
+from leakcheck.heap.search import Level
 from leakcheck.report import Chain, Finding, Link
 from leakcheck.tf import tapes, weigh
 from leakcheck.tf.private import need
@@ -23,6 +24,10 @@ class Recorded(NamedTuple):
     attribution: Attribution
     claim: Claim
     tape: int
+
+    def is_garbage(self) -> bool:
+        """Whether the tape is. Its record looks alive until a collection frees it."""
+        return self.attribution.forest.levels[self.tape] == Level.NEVER
 
     def finding(self, objects: Objects, describer: Describer) -> Finding:
         members = Objects(objects[node] for node in self.targets)

@@ -83,13 +83,13 @@ class Snapshot(Own):
 
     def search_whole_heap(self) -> None:
         found = self._attribute_anywhere(self.rest)
-        recorded = recorded_on_tapes(found, self._attribute_anywhere)
-        self._recorded = [(entry, found.forest.objects) for entry in recorded]
+        recorded = recorded_on_tapes(found, lambda tapes: self._attribute_anywhere(tapes, garbage_too=True))
+        self._recorded = [(entry, found.forest.objects) for entry in recorded if not entry.is_garbage()]
         taken = {node for entry in recorded for node in entry.targets}
         targets = [node for node in found.targets if node not in taken]
         self._parts.append(_Part(found.forest, found.query, targets, False))
 
-    def _attribute_anywhere(self, objects: Objects) -> Attribution:
+    def _attribute_anywhere(self, objects: Objects, *, garbage_too: bool = False) -> Attribution:
         query = _query()
         forest = search(objects, query, Scope.WHOLE)
         roots, arrays = Chains(forest, query.names, lambda item: None).roots, collector.array_type() or ()
@@ -97,7 +97,9 @@ class Snapshot(Own):
         alive = [
             node
             for node in forest.targets
-            if forest.levels[node] != Level.NEVER or plain.is_a(forest.objects[roots[node]], arrays)
+            if garbage_too
+            or forest.levels[node] != Level.NEVER
+            or plain.is_a(forest.objects[roots[node]], arrays)
         ]
         return self._attribute(_Part(forest, query, alive, False), lambda item: True)
 
@@ -123,9 +125,8 @@ class Snapshot(Own):
                 if holder not in result:
                     result[holder] = _holding(found, claims, seen, describer, is_near=part.is_near)
                     self.members[holder] = {id(found.forest.objects[n]) for c in claims for n in c.targets()}
-        for entry, objects in self._recorded:
-            holder = Holder(entry.claim.holder, entry.claim.ignored)
-            result[holder] = Holding(entry.finding(objects, describer), 0, is_fresh=True, is_near=False)
+        for holder, finding in self.on_tapes(describer):
+            result[holder] = Holding(finding, 0, is_fresh=True, is_near=False)
         return result
 
     def others(self, taken: Collection[Holder]) -> Iterator[tuple[Holder, Finding]]:
@@ -141,9 +142,12 @@ class Snapshot(Own):
                     sampled.op_count(objects[node]) for node in claim.targets()
                 ):
                     yield Holder(claim.holder, claim.ignored), describer.finding(found, claim)
+        yield from (pair for pair in self.on_tapes(describer) if pair[0] not in taken)
+
+    def on_tapes(self, describer: Describer) -> Iterator[tuple[Holder, Finding]]:
+        """Yield what each GradientTape keeps, after a search of the whole heap."""
         for entry, objects in self._recorded:
-            if (holder := Holder(entry.claim.holder, entry.claim.ignored)) not in taken:
-                yield holder, entry.finding(objects, describer)
+            yield Holder(entry.claim.holder, entry.claim.ignored), entry.finding(objects, describer)
 
 
 def _holding(

@@ -120,9 +120,8 @@ class Survey(Own):
             return None
         if all(forest.levels[node] == Level.EXEMPT for node in targets):
             return Verdict(exempt=WeakObjects(forest.objects[node] for node in targets))
-        return describe(self.tracer.attribution(forest, query, counts_all=False), self.tracer, self._warmed)[
-            0
-        ]
+        found = self.tracer.attribution(forest, query, counts_all=False)
+        return describe(found, self.tracer, self._warmed)[0]
 
     def _judge_whole_heap(self) -> Verdict:
         while True:
@@ -141,13 +140,12 @@ class Survey(Own):
         if self._needs_full_collection(forest):
             return None, _Leaks()
         found = self.tracer.refine(forest, query)
-        verdict, claims = describe(found, self.tracer, self._warmed)
-        roots = {found.chains.roots[c.holder_node] for c in claims if c.kind == "leak" and not c.ignored}
-        frames = [root for root in roots if type(found.forest.objects[root]) is FrameType]
+        verdict, roots = describe(found, self.tracer, self._warmed)
+        frames = [(chains, root) for chains, root in roots if type(chains.forest.objects[root]) is FrameType]
         return verdict, _Leaks(
             exist=bool(roots),
-            are_native=any(map(found.chains.is_native, roots)),
-            are_on_other_stacks=not all(map(found.chains.is_on_this_thread, frames)),
+            are_native=any(chains.is_native(root) for chains, root in roots),
+            are_on_other_stacks=not all(chains.is_on_this_thread(root) for chains, root in frames),
         )
 
     def _needs_full_collection(self, forest: Forest) -> bool:

@@ -3,11 +3,12 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from leakcheck.engine.attribution import Attribution, Claim
+from leakcheck.engine.attribution import Attribution
 from leakcheck.engine.findings import Describer
 from leakcheck.engine.recorded import recorded_on_tapes
 from leakcheck.engine.second_holders import second_holders
 from leakcheck.engine.tracer import Tracer
+from leakcheck.heap.chains import Chains
 from leakcheck.heap.weakset import WeakObjects
 from leakcheck.render.merge import combined
 from leakcheck.report import Finding
@@ -25,8 +26,8 @@ class Verdict(NamedTuple):
 CLEAN = Verdict()
 
 
-def describe(found: Attribution, tracer: Tracer, warmed: bool) -> tuple[Verdict, list[Claim]]:
-    """Return the verdict, and the claims that are left when tapes have been given theirs."""
+def describe(found: Attribution, tracer: Tracer, warmed: bool) -> tuple[Verdict, list[tuple[Chains, int]]]:
+    """Return the verdict, and the root of each leak's chain."""
     objects = found.forest.objects
     describer = Describer(warmed=warmed)
     recorded = recorded_on_tapes(found, tracer.attribute) if found.counts_all else []
@@ -50,4 +51,8 @@ def describe(found: Attribution, tracer: Tracer, warmed: bool) -> tuple[Verdict,
         WeakObjects(objects[node] for claim, nodes in groups if claim.kind != "exempt" for node in nodes),
         WeakObjects(objects[node] for claim, nodes in groups if claim.kind == "exempt" for node in nodes),
     )
-    return verdict, claims
+    held = [(found.chains, claim) for claim in claims] + [(e.attribution.chains, e.claim) for e in recorded]
+    roots = [
+        (chains, chains.roots[c.holder_node]) for chains, c in held if c.kind == "leak" and not c.ignored
+    ]
+    return verdict, list(dict.fromkeys(roots))

@@ -2,8 +2,11 @@
 
 import atexit
 import functools
+import gc
 import pickle
+import sys
 import threading
+import weakref
 from unittest import mock
 
 import numpy as np
@@ -286,3 +289,32 @@ def test_census_and_why_alive(app):
 def test_a_census_goes_on_into_libraries_for_what_the_program_does_not_hold(monkeypatch):
     monkeypatch.setattr(pickle, "far", {"key": tf.zeros([3])}, raising=False)
     assert "pickle.far['key']" in [finding.chain.line for finding in census().findings]
+
+
+class Trainer:
+    def __init__(self):
+        self.callback = self.step
+
+    def step(self):
+        x = tf.ones([1234])
+        with tf.GradientTape(persistent=True) as self.tape:
+            self.tape.watch(x)
+            return weakref.ref(tf.exp(x))
+
+
+def test_a_tape_that_only_old_garbage_holds_is_no_leak(app):
+    app.KEPT += [Trainer(), Trainer()]
+    assert verdict(lambda: app.KEPT.pop().step()) == "clean"
+    assert failure(lambda: app.KEPT[0].step()).findings[0].holder == "app.KEPT"
+
+
+def test_the_census_and_why_alive_name_a_live_tape_and_leave_out_a_dead_one(app):
+    app.KEPT += [Trainer(), Trainer()]
+    references = [trainer.step() for trainer in app.KEPT]
+    gc.collect()
+    del app.KEPT[1]
+    chains = [finding.chain.line for finding in census().findings if "[1234]" in finding.chain[-1].target]
+    assert chains == ["app.KEPT[0].tape.<recorded in native code>"]
+    if sys.version_info >= (3, 11):  # before, the argument itself looks like a reference from native code
+        chain = why_alive(references[0]())
+        assert chain.line == chains[0]

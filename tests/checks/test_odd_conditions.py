@@ -194,7 +194,7 @@ def test_ten_thousand_checks_leave_nothing():
         gc.collect()
         return sys.getallocatedblocks()
 
-    before = level(200)
+    before = level(12_000)  # Python 3.10 gives a function a cache of its own at the 1,024th call
     assert level(10_000) - before < 100
 
 
