@@ -1,5 +1,7 @@
 """The `assert_*` checks, as decorators of functions and classes and as context managers."""
 
+from __future__ import annotations
+
 import copy
 import functools
 import inspect
@@ -7,7 +9,7 @@ import sys
 import types
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
-from typing import Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from leakcheck.engine import runners
 from leakcheck.engine.caller import Caller
@@ -18,6 +20,11 @@ from leakcheck.heap.own import Own
 from leakcheck.mixin import is_exempt
 from leakcheck.sizes import parse_size
 from leakcheck.tf import memory
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from leakcheck.engine.keywords import DeviceKeywords, GrowthKeywords, PeakKeywords, TensorKeywords
 
 _T = TypeVar("_T")
 _COMMON = ("warmup", "fail_on", "ignore", "fresh_graph", "creation_sites")
@@ -112,8 +119,12 @@ class Assertion(Own):
         subject = subject.removeprefix("tf__")  # AutoGraph's name for a converted function
         options = replace(self._options, warmup=0, can_rerun=False)
         runs = Runs(subject, options, (frame.f_code.co_filename, frame.f_lineno))
-        runs.start()
-        self._blocks.append((runs, Caller(block=frame)))
+        try:
+            runs.start()
+            self._blocks.append((runs, Caller(block=frame)))
+        except BaseException:
+            runs.cancel()
+            raise
 
     def __exit__(
         self, kind: type[BaseException] | None, error: object, traceback: types.TracebackType | None
@@ -122,11 +133,12 @@ class Assertion(Own):
         # One object may be entered by several threads or tasks: take this frame's entry, else the latest.
         frame = sys._getframe(1)
         entry = ([entry for entry in self._blocks if entry[1].block is frame] or self._blocks)[-1]
-        self._blocks.remove(entry)
         runs, caller = entry
-        if kind is None:
-            runs.finish(caller)
-        else:
+        try:
+            self._blocks.remove(entry)
+            if kind is None:
+                runs.finish(caller)
+        finally:
             runs.cancel()
 
 
@@ -134,21 +146,21 @@ def _checked_function(function: Any, subject: str, options: Options, place: Plac
     def checked(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         runs = Runs(subject, options, place)
-        while True:
-            runs.start()
-            try:
+        try:
+            while True:
+                runs.start()
                 result = function(*args, **kwargs)
-            except BaseException:
-                runs.cancel()
-                raise
-            if type(result) is types.CoroutineType:
-                runs.give_up(
-                    "it returned a coroutine, which has not run yet; decorate the `async def` itself"
-                )
-                return result
-            if runs.finish(Caller(function, args[0] if is_method and args else None)):
-                return result
-            del result
+                if type(result) is types.CoroutineType:
+                    runs.give_up(
+                        "it returned a coroutine, which has not run yet; decorate the `async def` itself"
+                    )
+                    return result
+                if runs.finish(Caller(function, args[0] if is_method and args else None)):
+                    return result
+                del result
+        except BaseException:
+            runs.cancel()
+            raise
 
     return checked
 
@@ -157,16 +169,16 @@ def _checked_coroutine(function: Any, subject: str, options: Options, place: Pla
     async def checked(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         runs = Runs(subject, options, place)
-        while True:
-            runs.start()
-            try:
+        try:
+            while True:
+                runs.start()
                 result = await function(*args, **kwargs)
-            except BaseException:
-                runs.cancel()
-                raise
-            if runs.finish(Caller(function, args[0] if is_method and args else None)):
-                return result
-            del result
+                if runs.finish(Caller(function, args[0] if is_method and args else None)):
+                    return result
+                del result
+        except BaseException:
+            runs.cancel()
+            raise
 
     return checked
 
@@ -176,9 +188,9 @@ def _apply(assertion: Assertion, test: Any) -> Any:
 
 
 @overload
-def assert_no_new_tensors(test: None = None, /, **options: Any) -> Assertion: ...
+def assert_no_new_tensors(test: None = None, /, **options: Unpack[TensorKeywords]) -> Assertion: ...
 @overload
-def assert_no_new_tensors(test: _T, /, **options: Any) -> _T: ...
+def assert_no_new_tensors(test: _T, /, **options: Unpack[TensorKeywords]) -> _T: ...
 def assert_no_new_tensors(test: Any = None, /, **options: Any) -> Any:
     """Fail if tensors, variables or graphs made by the test outlive it.
 
@@ -188,9 +200,9 @@ def assert_no_new_tensors(test: Any = None, /, **options: Any) -> Any:
 
 
 @overload
-def assert_no_gpu_growth(test: None = None, /, **options: Any) -> Assertion: ...
+def assert_no_gpu_growth(test: None = None, /, **options: Unpack[GrowthKeywords]) -> Assertion: ...
 @overload
-def assert_no_gpu_growth(test: _T, /, **options: Any) -> _T: ...
+def assert_no_gpu_growth(test: _T, /, **options: Unpack[GrowthKeywords]) -> _T: ...
 def assert_no_gpu_growth(test: Any = None, /, **options: Any) -> Any:
     """Fail if allocator bytes grow on any GPU. With no GPU, run the test and warn.
 
@@ -201,9 +213,9 @@ def assert_no_gpu_growth(test: Any = None, /, **options: Any) -> Any:
 
 
 @overload
-def assert_no_device_growth(test: None = None, /, **options: Any) -> Assertion: ...
+def assert_no_device_growth(test: None = None, /, **options: Unpack[DeviceKeywords]) -> Assertion: ...
 @overload
-def assert_no_device_growth(test: _T, /, **options: Any) -> _T: ...
+def assert_no_device_growth(test: _T, /, **options: Unpack[DeviceKeywords]) -> _T: ...
 def assert_no_device_growth(test: Any = None, /, **options: Any) -> Any:
     """Fail if allocator bytes grow on `devices`: one name or several, by default all and the CPU too.
 
@@ -215,7 +227,7 @@ def assert_no_device_growth(test: Any = None, /, **options: Any) -> Any:
     )
 
 
-def assert_peak_memory(limit: int | str, **options: Any) -> Assertion:
+def assert_peak_memory(limit: int | str, **options: Unpack[PeakKeywords]) -> Assertion:
     """Fail if the test's peak on a device is more than `limit` above the level at its start.
 
     Options: devices, tolerance, warmup (1 by default), fail_on, fresh_graph.

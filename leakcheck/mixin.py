@@ -140,11 +140,10 @@ class LeakCheckMixin(_Base):  # type: ignore[valid-type,misc]
             private.require_installed()
             progress.cleanup = _Cleanup(self)
         if not (is_exempt(method) or is_exempt(type(self))):
-            runs = Runs(
+            progress.runs = Runs(
                 self._testMethodName, _options_of(self, type(self).__name__), place_of(method), encloses=True
             )
-            runs.start()
-            progress.runs = runs
+            progress.runs.start()
 
     def _callTearDown(self) -> None:
         super()._callTearDown()
@@ -164,12 +163,9 @@ class LeakCheckMixin(_Base):  # type: ignore[valid-type,misc]
 
     def _leakcheck_judge(self, progress: _Progress, runs: Runs) -> None:
         __tracebackhide__ = True
-        progress.runs = None
         while not runs.finish(Caller(instance=self)):
             runs.start()
-            progress.runs = runs
             self._leakcheck_run_again()
-            progress.runs = None
         progress.passed = True
 
     def _leakcheck_run_again(self) -> None:

@@ -17,6 +17,9 @@ AXES = ("call", "step", "second", "test")
 TRENDS = ("growing", "plateau", "flat")
 """What a series does: it still rises at its end, it rose and then stopped, or it never rose."""
 
+CENSUS = "this process"
+"""The subject of a census, which lists what is alive and judges nothing."""
+
 DEFAULT_FAIL_ON = frozenset({"leak", "growth"})
 
 _COUNTER = re.compile(r"0x[0-9a-fA-F]+|(?<=-)[0-9]+")

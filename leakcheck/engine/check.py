@@ -42,7 +42,11 @@ def _flow() -> tuple[int, int]:
 
 
 class Check(Own):
-    """Opens when it is made. End it with `close` for a verdict, or with `cancel` if the test failed."""
+    """After `open`, end it with `close` for a verdict, or with `cancel` if the test failed.
+
+    Ctrl-C can land between any two calls. So `cancel` undoes whatever has been done, at any point and any number of
+    times, and nothing is done before the owner has the check in hand.
+    """
 
     def __init__(
         self,
@@ -50,7 +54,6 @@ class Check(Own):
         options: Options,
         *,
         warmed: bool = False,
-        history: list[Any] | None = None,
         encloses: bool = False,
     ) -> None:
         """A check that `encloses` a whole test leaves to the checks inside it what they have judged."""
@@ -70,8 +73,11 @@ class Check(Own):
         self._unmeasured = ""
         self._recording = self._overlapped = self._shares_thread = False
         self._flow = _flow()
+
+    def open(self, history: list[Any]) -> None:
+        """Start measuring. `history` is where probes keep what one run of a test tells the next."""
         try:
-            self._begin([] if history is None else history)
+            self._begin(history)
         except UnmeasurableError as error:
             self._unmeasured = str(error)
         except BaseException:
@@ -80,6 +86,8 @@ class Check(Own):
 
     def _begin(self, history: list[Any]) -> None:
         options = self.options
+        if sys.is_finalizing():
+            raise UnmeasurableError("the interpreter is shutting down")
         for other in _open:
             self._note_overlap(other)
         _open.append(self)
@@ -108,7 +116,8 @@ class Check(Own):
     def swap_graph(self) -> None:
         """Give the test a fresh default graph, until `restore_graph` or the end of the check."""
         try:
-            self._graph = graphs.FreshGraph(self.options.fresh_graph and not self._shares_thread)
+            self._graph = graphs.FreshGraph()
+            self._graph.swap(self.options.fresh_graph and not self._shares_thread)
             self._open_graphs += self._graph.callers
         except UnmeasurableError as error:
             self._unmeasured = str(error)

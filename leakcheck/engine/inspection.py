@@ -13,10 +13,11 @@ from leakcheck.heap.own import Objects
 from leakcheck.heap.search import Level, Query, Scope, search
 from leakcheck.render.merge import combined
 from leakcheck.render.report import Report
-from leakcheck.report import Chain, Finding, Link, ReportData, Unmeasured
-from leakcheck.tf import graphs, kinds, private, weigh
+from leakcheck.report import CENSUS, Chain, Finding, Link, ReportData, Unmeasured
+from leakcheck.tf import functions, graphs, kinds, private, weigh
 
 
+@functions.unconverted
 def why_alive(obj: object) -> Chain:
     """Return the shortest chain from a module to `obj`. Failing that: from a running function or native code."""
     targets = Objects([obj])
@@ -58,11 +59,11 @@ def _live_findings() -> Iterator[Finding]:
     yield from (replace(finding, kind="live", hint="") for _, finding in snapshot.others(()))
 
 
+@functions.unconverted
 def census() -> Report:
     """Return all live tensors, variables and graphs by holder, largest first."""
     private.require_installed()
-    subject = "this process"
     try:
-        return Report.of(ReportData(subject, combined(_live_findings())))
+        return Report.of(ReportData(CENSUS, combined(_live_findings())))
     except collector.UnmeasurableError as error:
-        return Report.of(ReportData(subject, unmeasured=(Unmeasured(subject, str(error)),)))
+        return Report.of(ReportData(CENSUS, unmeasured=(Unmeasured(CENSUS, str(error)),)))

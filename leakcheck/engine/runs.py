@@ -34,19 +34,18 @@ class Runs(Own):
 
     def start(self) -> None:
         options = self._options
-        if self._is_warming_up() or options.devices is not None:
-            self._pause_enclosing_checks()
         if self._is_warming_up():  # only growth is measured, since a run that leaves nothing ends that check
             options = replace(options, tensors=False, peak_limit=None)
+        warmed = self._done >= self._options.warmup > 0
+        check = self._check = Check(self._subject, options, warmed=warmed, encloses=self._encloses)
         try:
-            warmed = self._done >= self._options.warmup > 0
-            self._check = Check(
-                self._subject, options, warmed=warmed, history=self._history, encloses=self._encloses
-            )
+            if self._is_warming_up() or options.devices is not None:
+                self._pause_enclosing_checks()
+            check.open(self._history)
+            check.swap_graph()
         except BaseException:
-            self._resume_enclosing_checks()
+            self.cancel()
             raise
-        self._check.swap_graph()
 
     def _pause_enclosing_checks(self) -> None:
         """What a warm-up builds, and the bytes that this check judges, are not for the check around the test."""
@@ -61,8 +60,10 @@ class Runs(Own):
             self._pauses = None
 
     def cancel(self) -> None:
+        """End the run, if one is under way, with no verdict."""
         try:
-            self._check.cancel()
+            if hasattr(self, "_check"):
+                self._check.cancel()
         finally:
             self._resume_enclosing_checks()
 

@@ -113,6 +113,7 @@ class Checker:
             test = supervision.current = self._test = _Test(item, self._settings)
             if test.options is not None:
                 test.check = Check(item.name, test.options, encloses=True)
+                test.check.open([])
         except (ImportError, TypeError, ValueError) as error:
             wrong = error
         yield  # pytest's teardown expects that its set-up has run

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from leakcheck.render.amounts import format_amount, format_count, format_rate, shorten
-from leakcheck.report import KINDS, DeviceUsage, Finding, ReportData
+from leakcheck.report import CENSUS, KINDS, DeviceUsage, Finding, ReportData
 from leakcheck.sizes import format_size
 
 MAX_FINDINGS = 20
@@ -34,14 +34,14 @@ def _bytes_by_device(findings: list[Finding]) -> list[str]:
     return [f"{format_size(nbytes)} on {shorten(device, 60)}" for device, nbytes in sorted(totals.items())]
 
 
-def _left_alive(findings: list[Finding]) -> str:
+def _alive(findings: list[Finding]) -> str:
     objects = Counter[str]()
     for finding in findings:
         for noun, count in finding.objects or (("object", finding.count),):
             objects[noun] += count
     amounts = _and([format_count(count, shorten(noun, 60)) for noun, count in objects.items()])
     sizes = ", ".join(_bytes_by_device(findings))
-    return f"left {amounts} alive" + (f" ({sizes})" if sizes else "")
+    return f"{amounts} alive" + (f" ({sizes})" if sizes else "")
 
 
 def headline(report: ReportData) -> str:
@@ -50,7 +50,7 @@ def headline(report: ReportData) -> str:
     shown = failures or [f for f in report.findings if f.kind in ("leak", "growth", "library", "live")]
     parts = []
     if alive := [f for f in shown if f.kind not in ("growth", "peak", "state")]:
-        parts.append(_left_alive(alive))
+        parts.append(f"{'has' if report.subject == CENSUS else 'left'} {_alive(alive)}")
     if sizes := _bytes_by_device([f for f in shown if f.kind == "growth"]):
         parts.append(f"grew device memory by {_and(sizes)}")
     for finding in [f for f in shown if f.kind == "growth" and not f.devices][:_MAX_LISTED]:
@@ -64,6 +64,7 @@ def headline(report: ReportData) -> str:
         parts.append(f"left {_listing(changed)} changed")
     if not parts:
         clean = "left no leak" if report.checked else "was not checked"
+        clean = "has no tensor, variable or graph alive" if report.subject == CENSUS else clean
         parts.append("was not fully measured" if report.unmeasured else clean)
     return f"{shorten(report.subject, _MAX_NAME)} {' and '.join(parts)}"
 

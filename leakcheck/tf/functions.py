@@ -2,13 +2,20 @@
 
 import sys
 import types
-from typing import Any
+from typing import Any, TypeVar
 
 from leakcheck.heap import plain
 from leakcheck.tf import private
 from leakcheck.tf.private import need
 
+_F = TypeVar("_F")
 LIBRARIES = ("tensorflow", "keras", "tf_keras", "tensorflow_probability")
+
+
+def unconverted(function: _F) -> _F:
+    """Keep AutoGraph from rewriting a function of ours when a `tf.function` calls it."""
+    setattr(function, private.AUTOGRAPH_DONE, None)
+    return function
 
 
 def is_tf_function(item: object) -> bool:

@@ -92,14 +92,17 @@ def _count_for_local() -> int:
 
 
 class FreshGraph(Own):
-    """Swaps on creation, unless the test is to use the caller's graph."""
+    """An interrupt can land anywhere in here, so `restore` is right after any part of `swap` or of itself."""
 
     __slots__ = ("_old", "callers", "swapped")
 
-    def __init__(self, wanted: bool) -> None:
+    def __init__(self) -> None:
         self.swapped = False
         self.callers: list[Any] = []
         """The graphs that the caller had open. What the test adds to them is the caller's to drop."""
+
+    def swap(self, wanted: bool) -> None:
+        """Put a fresh graph in, unless the test is to use the caller's."""
         if not private.is_loaded():
             return
         stack = need("graph_stack")
@@ -109,16 +112,16 @@ class FreshGraph(Own):
         elif wanted:
             old = self._old = read(stack, GLOBAL_GRAPH)
             fresh = None if old is None else _Deferred(old) if eager else _successor(old)
-            setattr(stack, GLOBAL_GRAPH, fresh)
             self.swapped = True
+            setattr(stack, GLOBAL_GRAPH, fresh)
 
     def restore(self) -> Any:
         """Put the old graph back, and return the fresh one if it was made and has no ops."""
         if not self.swapped:
             return None
-        self.swapped = False
-        fresh, old, self._old = global_graph(), self._old, None
+        fresh, old = global_graph(), self._old
         # With no old graph there is no list of scopes to share, so a scope that is still open keeps its graph.
         if old is not None or not strategy_scopes():
             setattr(need("graph_stack"), GLOBAL_GRAPH, old)
-        return fresh if fresh is not None and not fresh.version else None
+        self.swapped, self._old = False, None
+        return fresh if fresh is not None and fresh is not old and not fresh.version else None

@@ -92,6 +92,7 @@ NATIVE_TAPE = "_tape"  # GradientTape
 TAPE_RECORDING = "_recording"  # GradientTape
 KERAS_NODES = ("._inbound_nodes", "._outbound_nodes")  # Layer, as edges of a chain
 KERAS_VALUE = "_value"  # keras.Variable
+AUTOGRAPH_DONE = "autograph_info__"  # any function: AutoGraph leaves one that has it as it is
 KERAS_TRACKER = "GLOBAL_STATE_TRACKER"  # KERAS_STATE
 TF_KERAS_GLOBAL_POLICY = "_global_policy"  # TF_KERAS_POLICY
 TF_KERAS_LOCALS = ("_GRAPH", "_SESSION", "_DUMMY_EAGER_GRAPH")  # TF_KERAS_BACKEND: thread-local objects
@@ -110,7 +111,7 @@ def is_loaded() -> bool:
 
 
 def require_installed() -> None:
-    if sys.modules.get("tensorflow") is None and not _can_be_found():
+    if sys.modules.get("tensorflow") is None and not sys.is_finalizing() and not _can_be_found():
         raise ImportError(
             "leakcheck needs TensorFlow, which is not installed. Run `pip install tensorflow` or "
             "`pip install tensorflow-cpu`, or install leakcheck with its [tensorflow] or [cpu] extra."

@@ -275,6 +275,7 @@ def test_census_and_why_alive(app):
     garbage.append(garbage)
     del garbage
     report = census()
+    assert str(report).startswith("this process has ")
     assert str(report).splitlines()[2:5] == [
         "live 643afeec: 1 tensor, 1 variable, 1.0 MiB",
         "  app.KEPT                   list",
@@ -318,3 +319,9 @@ def test_the_census_and_why_alive_name_a_live_tape_and_leave_out_a_dead_one(app)
     if sys.version_info >= (3, 11):  # before, the argument itself looks like a reference from native code
         chain = why_alive(references[0]())
         assert chain.line == chains[0]
+
+
+def test_a_census_inside_a_tf_function_is_not_converted(caplog):
+    reports = []
+    tf.function(lambda: reports.append(census()))()
+    assert reports[0].findings and "AutoGraph" not in caplog.text

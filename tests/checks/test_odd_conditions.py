@@ -4,6 +4,8 @@ import asyncio
 import bdb
 import gc
 import importlib
+import inspect
+import itertools
 import signal
 import sys
 import threading
@@ -17,7 +19,7 @@ from tensorflow.python.eager import context
 from tensorflow.python.framework import ops
 
 from leakcheck import LeakError, NotMeasuredWarning, assert_no_new_tensors, why_alive
-from leakcheck.engine import survey
+from leakcheck.engine import check, survey
 from leakcheck.heap import _native, collector, plain
 from leakcheck.heap.search import Scope
 from leakcheck.tf import private
@@ -278,3 +280,29 @@ def test_ctrl_c_while_native_code_searches(app, monkeypatch):
         signal.signal(signal.SIGALRM, handler)
     monkeypatch.undo()
     assert verdict(lambda: app.KEPT.append(tf.ones([2]))) == "leak"
+
+
+@pytest.mark.parametrize("options", [{}, {"warmup": 1}])
+def test_ctrl_c_at_any_call_of_a_check(options):
+    def interrupt(frame, event, argument):
+        if frame.f_code.co_flags & inspect.CO_GENERATOR:
+            return  # Python drops what is raised while it closes one
+        if frame.f_globals["__name__"].startswith("leakcheck.") and next(events) == moment:
+            raise KeyboardInterrupt
+
+    checked = assert_no_new_tensors(**options)(lambda: None)
+    tf.compat.v1.get_default_graph()
+    checked()
+    before = process_state()
+    for moment in itertools.count():
+        events = itertools.count()
+        sys.setprofile(interrupt)
+        try:
+            checked()
+            break
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.setprofile(None)
+        assert (process_state(), check._open) == (before, []), moment
+    assert moment > 50

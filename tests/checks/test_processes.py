@@ -166,3 +166,16 @@ def test_without_tensorflow_a_check_says_what_to_install():
         "ImportError: leakcheck needs TensorFlow, which is not installed. Run `pip install tensorflow`"
         in done.stderr
     )
+
+
+def test_a_check_while_the_interpreter_shuts_down():
+    code = """
+class Late:
+    def __del__(self, check=leakcheck.assert_no_new_tensors):
+        with check():
+            print("ran")
+late = Late()
+"""
+    result = subprocess.run([sys.executable, "-c", PRELUDE + code], capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (0, "ran\n"), result.stderr
+    assert "the interpreter is shutting down" in result.stderr

@@ -364,4 +364,4 @@ def test_the_first_fit_of_an_older_model_hides_no_leak():
     STATE["model"].compile("adam", "mse")
     with pytest.raises(LeakError, match="At most"), assert_no_device_growth():
         STATE["model"].fit(np.ones((32, 32, 32, 3), "f"), np.ones((32, 1), "f"), verbose=0)
-        strand(floats=1 << 18)
+        strand(floats=1 << 20)
