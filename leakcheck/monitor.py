@@ -3,6 +3,7 @@
 import sys
 import weakref
 from collections.abc import Iterable
+from functools import partial
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -10,6 +11,7 @@ from leakcheck.engine.errors import announce
 from leakcheck.engine.history import Moment
 from leakcheck.engine.options import Options, with_options
 from leakcheck.engine.sampler import STEPS, Sampler
+from leakcheck.heap.collector import undisturbed
 from leakcheck.render.report import Report
 from leakcheck.report import DEFAULT_FAIL_ON
 from leakcheck.tf import private, sampled, sites
@@ -71,7 +73,7 @@ class Monitor:
         if self.steps < self._warmup + _STEPS_TO_JUDGE and sampled.is_tracing():
             self._was_traced = True
         if self.steps >= self._warmup and self._sampler.is_due(self.steps - self._warmup):
-            self._sampler.sample(self._now())
+            undisturbed(partial(self._sampler.sample, self._now()))
 
     def _now(self) -> Moment:
         return Moment(max(self.steps - self._warmup, 0), self.steps)
@@ -81,7 +83,9 @@ class Monitor:
         if self._reported is None or self._reported[0] != self.steps:
             advice = f"Call step() at least {self._warmup + _STEPS_TO_JUDGE} times, or shorten the warm-up."
             advice = _TRACED if self._was_traced else advice
-            data = self._sampler.report(self.name, self._now(), lists_all=False, advice=advice)
+            data = undisturbed(
+                partial(self._sampler.report, self.name, self._now(), lists_all=False, advice=advice)
+            )
             self._reported = (self.steps, Report.of(data))
         return self._reported[1]
 

@@ -14,6 +14,7 @@ from leakcheck.heap.own import Objects
 
 _T = TypeVar("_T")
 _PATIENCE_SECONDS = 2.0
+_held_threshold = 0
 
 
 class UnmeasurableError(Exception):
@@ -61,13 +62,26 @@ def undisturbed(work: Callable[[], _T]) -> _T:
 
     It goes by the threshold: other threads save and restore `gc.isenabled()`, and could restore ours.
     """
-    first = gc.get_threshold()[0]
+    global _held_threshold
+    if not (threshold := gc.get_threshold()[0]):
+        return work()
     try:
+        _held_threshold = threshold
         gc.set_threshold(0)
         return work()
     finally:
-        if first and not gc.get_threshold()[0]:
-            gc.set_threshold(first)
+        _restore_threshold()
+
+
+def _restore_threshold() -> None:
+    global _held_threshold
+    threshold, _held_threshold = _held_threshold, 0
+    if threshold and not gc.get_threshold()[0]:
+        gc.set_threshold(threshold)
+
+
+if hasattr(os, "register_at_fork"):  # the thread that would restore it is missing from another thread's child
+    os.register_at_fork(after_in_child=_restore_threshold)
 
 
 def _promotes_in_order() -> bool:

@@ -174,7 +174,8 @@ class Late:
     def __del__(self, check=leakcheck.assert_no_new_tensors):
         with check():
             print("ran")
-late = Late()
+import sys
+sys.modules["late"] = Late()  # freed when imports have ended, but before the globals of modules are wiped
 """
     result = subprocess.run([sys.executable, "-c", PRELUDE + code], capture_output=True, text=True)
     assert (result.returncode, result.stdout) == (0, "ran\n"), result.stderr

@@ -1,4 +1,5 @@
 import gc
+import os
 import sys
 import types
 from collections import Counter
@@ -65,3 +66,13 @@ def test_undisturbed_work_starts_no_collection_and_the_threshold_comes_back():
     with pytest.raises(ZeroDivisionError):
         collector.undisturbed(lambda: 1 / 0)
     assert gc.get_threshold() == threshold
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_that_is_forked_meanwhile_has_its_threshold():
+    def fork():
+        return os.fork() or os._exit(gc.get_threshold() != threshold)
+
+    threshold = gc.get_threshold()
+    assert os.waitpid(collector.undisturbed(fork), 0)[1] == 0
