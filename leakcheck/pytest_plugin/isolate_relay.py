@@ -93,7 +93,9 @@ class Relay:
         hook.pytest_report_teststatus(
             report=report, config=config
         )  # this is what fails a test for its subtests
-        self._host.post("report", plain(hook.pytest_report_to_serializable(config=config, report=report)))
+        data = plain(hook.pytest_report_to_serializable(config=config, report=report))
+        is_flattened = isinstance(data.get("longrepr"), str) and not isinstance(report.longrepr, str)
+        self._host.post("report", {**data, "is_flattened": is_flattened})
 
     def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
         if self._running:

@@ -12,6 +12,19 @@ from leakcheck.pytest_plugin.isolate import NOTES
 Phase = Literal["setup", "call", "teardown"]
 
 
+class _Failure:
+    """A failure that travelled as text, such as a doctest's. pytest would put a bare string in its short summary."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __str__(self) -> str:
+        return self._text
+
+    def toterminal(self, writer: Any) -> None:
+        writer.line(self._text)
+
+
 class Replay:
     def __init__(self, item: pytest.Item, notes: list[str]) -> None:
         self._item = item
@@ -36,9 +49,12 @@ class Replay:
                 self._logged.clear()
             self._phase, self._began = payload, time.time()
         elif kind == "report":
+            is_flattened = payload.pop("is_flattened")
             report = config.hook.pytest_report_from_serializable(
                 config=config, data={**payload, "nodeid": item.nodeid}
             )
+            if is_flattened:
+                report.longrepr = _Failure(report.longrepr)
             if "kwargs" in payload.get("_subtest.context", ()):  # or pytest would quote them a second time
                 object.__setattr__(report.context, "kwargs", payload["_subtest.context"]["kwargs"])
             self._release_teardown()

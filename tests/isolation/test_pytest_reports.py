@@ -127,6 +127,7 @@ def junit(path):
 def test_the_terminal_and_junit_show_the_same(runs, write, args):
     write("test_it.py", EVERYTHING)
     write("conftest.py", RECORDER)
+    runs.env["CI"] = "true"  # pytest then gives whole messages in its short summary
     args = [*args, "--junitxml=out.xml", "-ojunit_logging=all", "-ojunit_family=legacy"]
     in_place = runs.pytest(*args)
     expected = junit(runs.folder / "out.xml"), steady(repr(runs.reports()))
