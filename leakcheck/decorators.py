@@ -7,13 +7,14 @@ import functools
 import inspect
 import sys
 import types
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from leakcheck.engine import runners
 from leakcheck.engine.caller import Caller
 from leakcheck.engine.errors import Place, place_of
+from leakcheck.engine.keywords import DeviceKeywords, GrowthKeywords, PeakKeywords, TensorKeywords
 from leakcheck.engine.options import Options, with_options
 from leakcheck.engine.runs import Runs
 from leakcheck.heap.own import Own
@@ -24,10 +25,7 @@ from leakcheck.tf import memory
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from leakcheck.engine.keywords import DeviceKeywords, GrowthKeywords, PeakKeywords, TensorKeywords
-
 _T = TypeVar("_T")
-_COMMON = ("warmup", "fail_on", "ignore", "fresh_graph", "creation_sites")
 _CHECKS = "_leakcheck_checks"
 """The attribute that lists the checks already on a function."""
 
@@ -35,11 +33,9 @@ _CHECKS = "_leakcheck_checks"
 class Assertion(Own):
     """A check with its options. Decorate with it, or enter it."""
 
-    def __init__(
-        self, name: str, base: Options, given: Mapping[str, object], allowed: Collection[str]
-    ) -> None:
+    def __init__(self, name: str, base: Options, given: Mapping[str, object], keywords: type) -> None:
         self._name = name
-        self._options = with_options(base, given, name, allowed)
+        self._options = with_options(base, given, name, keywords.__annotations__)
         self._asked_for_warmup = "warmup" in given and self._options.warmup > 0
         self._blocks: list[tuple[Runs, Caller]] = []
         if base.peak_limit is not None:
@@ -196,7 +192,7 @@ def assert_no_new_tensors(test: Any = None, /, **options: Any) -> Any:
 
     Options: warmup, fail_on, ignore, fresh_graph, creation_sites.
     """
-    return _apply(Assertion("assert_no_new_tensors", Options(), options, _COMMON), test)
+    return _apply(Assertion("assert_no_new_tensors", Options(), options, TensorKeywords), test)
 
 
 @overload
@@ -209,7 +205,7 @@ def assert_no_gpu_growth(test: Any = None, /, **options: Any) -> Any:
     Options: tolerance, and those of `assert_no_new_tensors`. `warmup` is 1 by default.
     """
     base = Options(tensors=False, devices=("GPU",), warmup=1)
-    return _apply(Assertion("assert_no_gpu_growth", base, options, (*_COMMON, "tolerance")), test)
+    return _apply(Assertion("assert_no_gpu_growth", base, options, GrowthKeywords), test)
 
 
 @overload
@@ -222,9 +218,7 @@ def assert_no_device_growth(test: Any = None, /, **options: Any) -> Any:
     Options: devices, and those of `assert_no_gpu_growth`.
     """
     base = Options(tensors=False, devices=("all",), warmup=1)
-    return _apply(
-        Assertion("assert_no_device_growth", base, options, (*_COMMON, "tolerance", "devices")), test
-    )
+    return _apply(Assertion("assert_no_device_growth", base, options, DeviceKeywords), test)
 
 
 def assert_peak_memory(limit: int | str, **options: Unpack[PeakKeywords]) -> Assertion:
@@ -235,6 +229,4 @@ def assert_peak_memory(limit: int | str, **options: Unpack[PeakKeywords]) -> Ass
     if callable(limit):
         raise TypeError('assert_peak_memory needs a limit, as in @assert_peak_memory("64MiB")')
     base = Options(tensors=False, peak_limit=parse_size(limit, "limit"), warmup=1)
-    return Assertion(
-        "assert_peak_memory", base, options, ("devices", "tolerance", "warmup", "fail_on", "fresh_graph")
-    )
+    return Assertion("assert_peak_memory", base, options, PeakKeywords)

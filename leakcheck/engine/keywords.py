@@ -1,17 +1,14 @@
-"""The keyword options of each check, for type checkers. options.py checks them at run time."""
+"""The keyword options that each check takes. Type checkers read them, and so does the error for a wrong one."""
 
 from collections.abc import Iterable
 from typing import TypedDict
 
 
-class _RunKeywords(TypedDict, total=False):
+class TensorKeywords(TypedDict, total=False):
     warmup: int
     fail_on: str | Iterable[str]
-    fresh_graph: bool
-
-
-class TensorKeywords(_RunKeywords, total=False):
     ignore: str | Iterable[str]
+    fresh_graph: bool
     creation_sites: bool
 
 
@@ -23,6 +20,9 @@ class DeviceKeywords(GrowthKeywords, total=False):
     devices: object
 
 
-class PeakKeywords(_RunKeywords, total=False):
-    tolerance: int | str
+class PeakKeywords(TypedDict, total=False):
     devices: object
+    tolerance: int | str
+    warmup: int
+    fail_on: str | Iterable[str]
+    fresh_graph: bool
