@@ -51,7 +51,7 @@ def _live_findings() -> Iterator[Finding]:
     if not private.is_loaded():
         return
     kinds.clear_caches()
-    default = graphs.global_graph()
+    default = graphs.global_graph()  # an empty one is never shown, and would cost a search of the whole heap
     objects = collector.instances(kinds.kinds().memory)
     snapshot = Snapshot(Options(), Objects(item for item in objects if item is not default or item.version))
     if snapshot.rest:

@@ -16,7 +16,7 @@ MAX_RUNS_TO_CONFIRM = 50
 
 
 class Runs(Own):
-    """Use: `start`, run the test, then `finish` (or `cancel` if it raised), until `finish` returns True."""
+    """Use: `start`, run the test, then `finish`, until that returns True. If any of them raises, `cancel`."""
 
     __slots__ = ("_check", "_done", "_encloses", "_history", "_options", "_pauses", "_place", "_subject")
 
@@ -38,14 +38,10 @@ class Runs(Own):
             options = replace(options, tensors=False, peak_limit=None)
         warmed = self._done >= self._options.warmup > 0
         check = self._check = Check(self._subject, options, warmed=warmed, encloses=self._encloses)
-        try:
-            if self._is_warming_up() or options.devices is not None:
-                self._pause_enclosing_checks()
-            check.open(self._history)
-            check.swap_graph()
-        except BaseException:
-            self.cancel()
-            raise
+        if self._is_warming_up() or options.devices is not None:
+            self._pause_enclosing_checks()
+        check.open(self._history)
+        check.swap_graph()
 
     def _pause_enclosing_checks(self) -> None:
         """What a warm-up builds, and the bytes that this check judges, are not for the check around the test."""
