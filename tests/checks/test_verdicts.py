@@ -237,7 +237,7 @@ def test_fitting_a_long_lived_model_is_first_use_and_a_new_one_is_clean(app, rep
 
     app.MODEL = compiled()
     assert (verdict(lambda: fit(app.MODEL)), reports.kinds) == ("clean", ["first-use"])
-    verdict(lambda: fit(compiled()))
+    assert verdict(lambda: fit(compiled())) in ("clean", "library")
     # Before TensorFlow 2.22, the optimizer's all_reduce can register a gradient for good.
     known_to_grow = (
         set() if tuple(map(int, tf.__version__.split(".")[:2])) >= (2, 22) else {"gradient_registry"}

@@ -102,7 +102,12 @@ def test_a_run_that_isolates_nothing_loads_nothing(runs, write):
         "test_it.py",
         """
         import sys
-        def test(): assert not {"leakcheck.isolation", "tensorflow"} & set(sys.modules)
+
+        def test():
+            loaded = set(sys.modules)
+            import leakcheck
+            assert leakcheck.isolated.__module__ not in loaded and "tensorflow" not in loaded
+            assert all(name.startswith("leakcheck.pytest_plugin") for name in loaded if name.startswith("leakcheck."))
         """,
     )
     assert_passed(runs.pytest(), 1)

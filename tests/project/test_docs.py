@@ -14,12 +14,30 @@ BLOCKS = {
 }
 
 
+def run_example(code, python, write):
+    if re.search(r"^\s*def test_", code, re.M):
+        path = write("test_example.py", code)
+        options = ["-p", "no:hypothesispytest", "-W", "error::leakcheck.NotMeasuredWarning"]
+        return python("-m", "pytest", *options, path, cwd=path.parent)
+    strict = "import leakcheck, warnings; warnings.simplefilter('error', leakcheck.NotMeasuredWarning)"
+    path = write("example.py", f"{strict}\n{code}")
+    return python(path, cwd=path.parent)
+
+
 @pytest.mark.parametrize("name", BLOCKS)
-def test_example(name, python, write, tmp_path):
-    path = write("test_example.py", BLOCKS[name])
-    has_tests = re.search(r"^\s*def test_", BLOCKS[name], re.M)
-    done = python(*["-m", "pytest", "-p", "no:hypothesispytest"] * bool(has_tests), path, cwd=tmp_path)
+def test_example(name, python, write):
+    done = run_example(BLOCKS[name], python, write)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("start", ["if True:", "def test_it():"])
+def test_an_example_that_measures_nothing_fails(start, python, write):
+    code = (
+        f"import gc, leakcheck, tensorflow\n{start}\n    with leakcheck.assert_no_new_tensors(): gc.freeze()"
+    )
+    done = run_example(code, python, write)
+    assert done.returncode == 1
+    assert "NotMeasuredWarning" in done.stdout + done.stderr
 
 
 def test_the_readme_shows_what_the_demo_prints(python):
