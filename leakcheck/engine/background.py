@@ -3,13 +3,13 @@
 import _thread
 import contextlib
 import sys
-import time
 from collections.abc import Callable, Iterator
 
 from leakcheck.engine.history import Moment
 from leakcheck.engine.sampler import Sampler
 from leakcheck.heap.own import Own
 from leakcheck.tf import sampled
+from leakcheck.unpatched import time
 
 _TICK = 0.01
 _UNDISTURBED_SECONDS = 0.25

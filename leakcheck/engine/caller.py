@@ -1,7 +1,6 @@
 """What a front end knows of the code around a check: which references are exempt, and which are not."""
 
 import dis
-import gc
 import sys
 import types
 from typing import Any
@@ -11,6 +10,7 @@ from leakcheck.heap import plain
 from leakcheck.heap.own import Own
 from leakcheck.heap.search import Level, Query
 from leakcheck.heap.stacks import local_variables
+from leakcheck.unpatched import gc
 
 
 class Caller(Own):

@@ -2,7 +2,6 @@
 
 import contextlib
 import sys
-import threading
 from collections.abc import Iterator
 from typing import Any, Protocol
 
@@ -19,6 +18,7 @@ from leakcheck.heap.marks import Mark, open_mark
 from leakcheck.heap.own import Own
 from leakcheck.report import Chain, Finding, Link, ReportData, Unmeasured, fingerprint_of
 from leakcheck.tf import graphs, kinds, private, sites, state
+from leakcheck.unpatched import thread_id
 
 
 class Probe(Protocol):
@@ -38,7 +38,7 @@ def _flow() -> tuple[int, int]:
     """Return the present thread and asyncio task."""
     asyncio = sys.modules.get("asyncio")
     loop = asyncio and asyncio._get_running_loop()
-    return threading.get_ident(), id(asyncio.current_task(loop)) if asyncio and loop else 0
+    return thread_id(), id(asyncio.current_task(loop)) if asyncio and loop else 0
 
 
 class Check(Own):

@@ -44,8 +44,8 @@ def reason_for(error: Exception) -> str:
         return str(error)
     if isinstance(error, MemoryError):
         return "leakcheck ran out of memory"
-    last = traceback.extract_tb(error.__traceback__)[-1]
-    return f"leakcheck failed with {error!r} at {last.filename}:{last.lineno}; please report this"
+    *_, (frame, line) = traceback.walk_tb(error.__traceback__)
+    return f"leakcheck failed with {error!r} at {frame.f_code.co_filename}:{line}; please report this"
 
 
 def unmeasured(subject: str, options: Options, reason: str) -> ReportData:

@@ -1,6 +1,5 @@
 """The growth of each device at the end of one run, brought up to date after each step of settling."""
 
-import gc
 from collections import Counter
 from collections.abc import Callable
 
@@ -12,6 +11,7 @@ from leakcheck.tf.memory import settling
 from leakcheck.tf.memory.footprints import footprints
 from leakcheck.tf.memory.reading import Change
 from leakcheck.tf.memory.tally import Tally
+from leakcheck.unpatched import gc
 
 # Seconds: how long the allocators must stand still, and how long to wait for that.
 _BRIEFLY = (0.001, 0.02)

@@ -3,6 +3,8 @@
 import mmap
 import sys
 
+from leakcheck.unpatched import read_file
+
 
 def process_memory() -> int | None:
     """Return the resident bytes that no file backs, or None where they cannot be read.
@@ -11,8 +13,7 @@ def process_memory() -> int | None:
     """
     if sys.platform == "linux":
         try:
-            with open("/proc/self/statm", "rb") as stream:
-                _, resident, shared, *_ = map(int, stream.read().split())
+            _, resident, shared, *_ = map(int, read_file("/proc/self/statm").split())
         except (OSError, ValueError):
             return None
         return (resident - shared) * mmap.PAGESIZE

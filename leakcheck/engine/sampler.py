@@ -1,6 +1,5 @@
 """Follows a long run by samples that thin out, so that their cost falls to nothing beside the run's."""
 
-import time
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,6 +16,7 @@ from leakcheck.heap.weakset import WeakObjects
 from leakcheck.render.amounts import format_count
 from leakcheck.report import ReportData, Unmeasured
 from leakcheck.tf import kinds, sampled
+from leakcheck.unpatched import time
 
 _CLOSEST = 1.03  # samples are at least this factor apart, so a run of weeks keeps a few hundred
 _WHOLE_FACTOR, _WHOLE_SHARE = 2.5, 0.005

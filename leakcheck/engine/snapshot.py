@@ -6,9 +6,7 @@ for the rest.
 """
 
 import functools
-import os
 import sys
-import sysconfig
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from types import ModuleType
@@ -28,6 +26,7 @@ from leakcheck.report import Finding
 from leakcheck.tf import graphs, known, private, sampled
 from leakcheck.tf.functions import LIBRARIES
 from leakcheck.tf.private import need
+from leakcheck.unpatched import SEPARATOR, STANDARD_LIBRARY
 
 
 class Holder(NamedTuple):
@@ -198,13 +197,13 @@ def _library_namespaces() -> Objects:
 
 @functools.lru_cache(maxsize=1)
 def _library_names(names: tuple[str, ...]) -> list[str]:
-    installed = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
-    standard = sysconfig.get_path("stdlib") + os.sep
+    installed = (f"{SEPARATOR}site-packages{SEPARATOR}", f"{SEPARATOR}dist-packages{SEPARATOR}")
 
     def is_library(name: str) -> bool:
         path = (plain.attributes(sys.modules.get(name)) or {}).get("__file__")
         return name.partition(".")[0] in (*LIBRARIES, "leakcheck", *sys.builtin_module_names) or (
-            type(path) is str and (path.startswith(standard) or any(folder in path for folder in installed))
+            type(path) is str
+            and (path.startswith(STANDARD_LIBRARY) or any(folder in path for folder in installed))
         )
 
     return [name for name in names if type(name) is str and name != "__main__" and is_library(name)]

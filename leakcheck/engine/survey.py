@@ -1,7 +1,6 @@
 """Settles the heap after a test and judges what is still alive, by the cheapest means that prove the verdict."""
 
 import threading
-import time
 from collections.abc import Iterable
 from dataclasses import replace
 from types import FrameType
@@ -17,6 +16,7 @@ from leakcheck.heap.search import Forest, Level, Query, Scope, search
 from leakcheck.heap.weakset import WeakObjects
 from leakcheck.report import Chain, Finding, Link
 from leakcheck.tf import graphs, kinds
+from leakcheck.unpatched import time
 
 _MAX_COLLECTIONS = 3
 _GRACE_SECONDS, _POLL_SECONDS = 0.25, 0.002
@@ -161,8 +161,8 @@ class Survey(Own):
         count = len(judged)  # some may be dead already, if the search was the last to hold them
         if not patience and len(judged.alive()) == count:
             return False
-        start = time.monotonic()
-        while time.monotonic() < start + patience and (alive := len(judged.alive())):
+        start = time.perf_counter()
+        while time.perf_counter() < start + patience and (alive := len(judged.alive())):
             patience = _GRACE_SECONDS if alive < count else patience
             time.sleep(_POLL_SECONDS)
         self.mark.collect_new()

@@ -1,16 +1,13 @@
 """Running CPython's collector so that it really runs, and finding out which scanner this interpreter allows."""
 
 import functools
-import gc
-import os
 import sys
-import sysconfig
-import time
 from collections.abc import Callable
 from typing import Literal, TypeVar
 
 from leakcheck.heap import _native
 from leakcheck.heap.own import Objects
+from leakcheck.unpatched import gc, setting, system, time
 
 _T = TypeVar("_T")
 _PATIENCE_SECONDS = 2.0
@@ -28,8 +25,8 @@ def when_idle(attempt: Callable[[], _T]) -> _T:
         try:
             return attempt()
         except _native.Busy:
-            deadline = deadline or time.monotonic() + _PATIENCE_SECONDS
-            if time.monotonic() > deadline:
+            deadline = deadline or time.perf_counter() + _PATIENCE_SECONDS
+            if time.perf_counter() > deadline:
                 raise UnmeasurableError(
                     "a garbage collection was under way and did not end; is the check inside a finalizer?"
                 ) from None
@@ -80,8 +77,10 @@ def _restore_threshold() -> None:
         gc.set_threshold(threshold)
 
 
-if hasattr(os, "register_at_fork"):  # the thread that would restore it is missing from another thread's child
-    os.register_at_fork(after_in_child=_restore_threshold)
+if hasattr(
+    system, "register_at_fork"
+):  # the thread that would restore it is missing from another thread's child
+    system.register_at_fork(after_in_child=_restore_threshold)
 
 
 def _promotes_in_order() -> bool:
@@ -93,11 +92,11 @@ def _promotes_in_order() -> bool:
 @functools.cache
 def scanner() -> Literal["watermark", "census"]:
     """Return the scanner in use. LEAKCHECK_SCANNER=census asks for the slow one that reads no collector lists."""
-    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+    if "free-threading" in sys.version:
         raise UnmeasurableError(
             "free-threaded Python cannot hold its heap still for a scan; use a build with the GIL"
         )
-    asked = os.environ.get("LEAKCHECK_SCANNER") or "watermark"
+    asked = setting("LEAKCHECK_SCANNER") or "watermark"
     if asked not in ("watermark", "census"):
         raise ValueError(f"LEAKCHECK_SCANNER={asked!r} is unknown: use 'watermark' or 'census'")
     # Another thread's collection can spoil a trial, but an incremental collector fails every one.

@@ -3,7 +3,6 @@
 import collections
 import contextvars
 import functools
-import gc
 import itertools
 import threading
 import types
@@ -14,6 +13,7 @@ from leakcheck.heap import plain
 from leakcheck.heap.collector import array_type
 from leakcheck.heap.plain import is_a
 from leakcheck.heap.stacks import local_variables
+from leakcheck.unpatched import gc
 
 
 class Edge(NamedTuple):

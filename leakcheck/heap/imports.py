@@ -1,11 +1,11 @@
 """Notices the imports that run during a check, so that what they make is not charged to the test."""
 
 import importlib
-import threading
 from collections.abc import Callable
 from typing import Any
 
 from leakcheck.heap import _native
+from leakcheck.unpatched import thread_id
 
 Listener = Callable[[str], Callable[[], None]]
 """Called with a module's name when its import starts. Returns what to call when the import ends."""
@@ -18,16 +18,16 @@ _importing: set[int] = set()
 
 
 def _started(spec: Any) -> list[Callable[[], None]] | None:
-    if threading.get_ident() in _importing:
+    if thread_id() in _importing:
         return None
     endings = [listener(spec.name) for listener in tuple(_listeners)]
-    _importing.add(threading.get_ident())
+    _importing.add(thread_id())
     return endings
 
 
 def _ended(endings: list[Callable[[], None]] | None) -> None:
     if endings is not None:
-        _importing.discard(threading.get_ident())
+        _importing.discard(thread_id())
         for ending in reversed(endings):
             ending()
 

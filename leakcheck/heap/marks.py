@@ -1,6 +1,5 @@
 """Marks: which objects were made since a point in time."""
 
-import gc
 import weakref
 from abc import ABC, abstractmethod
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from leakcheck.heap import _native
 from leakcheck.heap.collector import UnmeasurableError, collect, instances, scanner, when_idle
 from leakcheck.heap.own import Objects, Own
+from leakcheck.unpatched import gc
 
 _FROZEN = "gc.freeze() or gc.unfreeze() ran during the check; call it before the check instead"
 _LOSSES = {

@@ -7,12 +7,13 @@ from types import FrameType
 from typing import Any
 
 from leakcheck.heap import _native
+from leakcheck.unpatched import thread_id
 
 
 def other_stacks() -> dict[int, list[FrameType]]:
     """Return the frames of every other thread, innermost first."""
     stacks = _native.thread_stacks()
-    del stacks[threading.get_ident()]
+    del stacks[thread_id()]
     return stacks
 
 
@@ -43,7 +44,7 @@ def local_variables(frame: FrameType) -> dict[str, Any]:
 
 def thread_name(frame: FrameType) -> str | None:
     """Return the name of the thread that is running `frame`, or None if none is."""
-    for ident, stack in (*other_stacks().items(), (threading.get_ident(), outward(sys._getframe(1)))):
+    for ident, stack in (*other_stacks().items(), (thread_id(), outward(sys._getframe(1)))):
         if any(running is frame for running in stack):
             return next((t.name for t in threading.enumerate() if t.ident == ident), "without a name")
     return None

@@ -1,6 +1,5 @@
 """Creation sites: the user's file and line where each tensor was made. Nothing is hooked unless asked."""
 
-import os
 import sys
 from typing import Any
 
@@ -8,10 +7,11 @@ from leakcheck.heap import plain
 from leakcheck.tf import private
 from leakcheck.tf.functions import LIBRARIES
 from leakcheck.tf.private import need
+from leakcheck.unpatched import SEPARATOR, STANDARD_LIBRARY, system
 
 _ATTRIBUTE = "_leakcheck_site"
 _NOT_THE_USERS = frozenset({*LIBRARIES, "leakcheck", "optree", "tree", "wrapt", *sys.stdlib_module_names})
-_LIBRARY_FOLDERS = tuple(f"{os.sep}{name}{os.sep}" for name in (*LIBRARIES, "leakcheck"))
+_LIBRARY_FOLDERS = tuple(f"{SEPARATOR}{name}{SEPARATOR}" for name in (*LIBRARIES, "leakcheck"))
 
 
 class _Recorder:
@@ -64,16 +64,16 @@ def site_of(item: Any) -> str | None:
 
 
 def _symbolic_site(tensor: Any) -> Any:
-    stdlib = os.path.dirname(os.__file__)
     for frame in reversed(list(tensor.op.traceback or ())):
         name = frame.filename
-        if os.path.dirname(name) != stdlib and not any(folder in name for folder in _LIBRARY_FOLDERS):
+        is_standard = name.rpartition(SEPARATOR)[0] + SEPARATOR == STANDARD_LIBRARY
+        if not is_standard and not any(folder in name for folder in _LIBRARY_FOLDERS):
             return name, frame.lineno
     return plain.MISSING
 
 
 def _relative(path: str) -> str:
     try:
-        return path.removeprefix(os.getcwd() + os.sep)
+        return path.removeprefix(system.getcwd() + SEPARATOR)
     except OSError:  # the test removed its working directory
         return path

@@ -138,7 +138,7 @@ def test_the_reader_steps_aside_where_it_is_untried_unless_asked():
     runtime.start()
     for untried, words in [
         (mock.patch.object(tf, "__version__", "2.99.0"), "TensorFlow 2.99.0"),
-        (mock.patch("platform.machine", lambda: "riscv64"), "riscv64"),
+        (mock.patch.object(exact, "TRIED_PLATFORMS", ("linux riscv64",)), "tried on linux"),
         (mock.patch.object(runtime, "is_plugged_in", lambda device: False), "CUDA"),
     ]:
         with untried:

@@ -7,6 +7,7 @@ import weakref
 import pytest
 
 import leakcheck
+from leakcheck import unpatched
 from leakcheck.engine.snapshot import Snapshot
 from leakcheck.report import Rate
 
@@ -178,9 +179,11 @@ def test_a_leak_that_starts_late_fails(tf, start):
     assert [leak.rate.count for leak in run_late(tf, start).failures] == [1]
 
 
-def test_a_rise_too_late_to_judge_is_no_plateau(tf):
+def test_a_rise_too_late_to_judge_is_no_plateau(tf, monkeypatch):
+    monkeypatch.setattr(unpatched.time, "perf_counter", lambda: 0.0)  # no time to spare for extra samples
     report = run_late(tf, 900)
-    assert report.failed or "still rising at the end" in report.unmeasured[0].reason
+    assert not report.failed
+    assert "still rising at the end" in report.unmeasured[0].reason
     assert "plateau" not in {series.trend for series in report.series if series.unit == "objects"}
 
 

@@ -1,13 +1,12 @@
 """When the native reader may be used, and the way to it."""
 
-import os
-import platform
 import sys
 from typing import TYPE_CHECKING
 
 from leakcheck.tf.memory import runtime
 from leakcheck.tf.memory.names import CPU
 from leakcheck.tf.memory.runtime import tf
+from leakcheck.unpatched import setting, system
 
 if TYPE_CHECKING:
     from leakcheck.tf._device import Allocator
@@ -23,7 +22,7 @@ class SteppedAside(Exception):
 
 
 def choice() -> str:
-    value = os.environ.get(SETTING) or "auto"
+    value = setting(SETTING) or "auto"
     if value.lower() not in CHOICES:
         raise ValueError(f"{SETTING}={value[:80]!r} is not a reader: use one of {', '.join(CHOICES)}")
     return value.lower()
@@ -48,7 +47,7 @@ def allocator_of(device: str) -> "Allocator":
 
 
 def _untried(device: str) -> str | None:
-    here = f"{sys.platform} {platform.machine()}"
+    here = sys.platform if sys.platform == "win32" else f"{sys.platform} {system.uname().machine}"
     if here not in TRIED_PLATFORMS:
         return here
     if ".".join(tf().__version__.split(".")[:2]) not in TRIED_VERSIONS or "dev" in tf().__version__:

@@ -1,12 +1,11 @@
 """Brings allocators to rest, so that a reading shows what is kept and not what is about to be freed."""
 
-import gc
-import time
 from collections.abc import Callable, Sequence
 
 from leakcheck.tf.kinds import clear_caches
 from leakcheck.tf.memory import runtime
 from leakcheck.tf.memory.meter import Meter
+from leakcheck.unpatched import gc, time
 
 _LATE_FREE = 0.0003  # seconds; a worker thread drops its inputs just after it has reported an op done
 _at_rest: dict[str, tuple[int, int]] = {}
