@@ -42,13 +42,16 @@ bool ends_with(std::string_view text, std::string_view end) {
 
 }  // namespace
 
+std::vector<void*> devices_of(void* eager_context) {
+  if (!is_a(eager_context, "_ZTIN10tensorflow12EagerContextE")) throw Doubt("the runtime is not an EagerContext");
+  return function<std::vector<void*>(void*)>("_ZN10tensorflow12EagerContext18ListLocalTfDevicesEv")(eager_context);
+}
+
 // TensorFlow's ProcessState classes also hand out device allocators, but they make one, or abort, when asked
 // for an index or platform that they have not seen. A device that exists can only give the one that it uses.
 void* allocator_of(void* eager_context, const std::string& device) {
-  if (!is_a(eager_context, "_ZTIN10tensorflow12EagerContextE")) throw Doubt("the runtime is not an EagerContext");
-  auto* list_devices = function<std::vector<void*>(void*)>("_ZN10tensorflow12EagerContext18ListLocalTfDevicesEv");
   auto* name_of = function<const StringHead*(const void*)>("_ZNK10tensorflow6Device4nameB5cxx11Ev");
-  for (void* candidate : list_devices(eager_context)) {
+  for (void* candidate : devices_of(eager_context)) {
     if (!is_a(candidate, "_ZTIN10tensorflow6DeviceE")) throw Doubt("a device is not a tensorflow::Device");
     const StringHead* name = name_of(candidate);
     if (!ends_with({name->data, name->size}, "/device:" + device)) continue;

@@ -1,9 +1,13 @@
-// The way from a device to its tsl::Allocator. Both functions throw Doubt.
+// The way from a device to its tsl::Allocator. These functions throw Doubt.
 #pragma once
 
 #include <string>
+#include <vector>
 
 namespace leakcheck {
+
+// The local devices of a running tensorflow::EagerContext.
+std::vector<void*> devices_of(void* eager_context);
 
 // The allocator of a local device such as "GPU:0", given a TFE_Context.
 void* allocator_of(void* eager_context, const std::string& device);

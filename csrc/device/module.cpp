@@ -8,9 +8,16 @@
 #include "devices.h"
 #include "doubt.h"
 #include "memory_map.h"
+#include "tensor_buffers.h"
 
 namespace py = pybind11;
 using namespace leakcheck;
+
+static void* context_in(const py::capsule& eager_context) {
+  const char* name = eager_context.name();  // older versions of TensorFlow give it none
+  if (name && std::string_view(name) != "TFE_Context") throw Doubt(std::string("the capsule holds a ") + name);
+  return eager_context.get_pointer();
+}
 
 PYBIND11_MODULE(_device, module) {
   module.doc() = "Statistics and live allocations of TensorFlow's allocators.";
@@ -41,10 +48,18 @@ PYBIND11_MODULE(_device, module) {
       .def("reset_peak", &BfcAllocator::reset_peak)
       .def("memory_map", &BfcAllocator::memory_map);
 
+  py::class_<TensorBuffers>(module, "TensorBuffers", py::module_local())
+      .def(py::init([](const py::capsule& eager_context, const std::string& extension) {
+        return TensorBuffers(context_in(eager_context), extension);
+      }))
+      .def("of", [](TensorBuffers& self, py::handle tensor) {
+        const std::string_view type = Py_TYPE(tensor.ptr())->tp_name;
+        if (type.substr(type.rfind('.') + 1) != "EagerTensor") throw py::type_error("expected an EagerTensor");
+        return self.of(tensor.ptr());
+      });
+
   module.def("allocator_of", [](const py::capsule& eager_context, const std::string& device) {
-    const char* name = eager_context.name();  // older versions of TensorFlow give it none
-    if (name && std::string_view(name) != "TFE_Context") throw Doubt(std::string("the capsule holds a ") + name);
-    return BfcAllocator(allocator_of(eager_context.get_pointer(), device));
+    return BfcAllocator(allocator_of(context_in(eager_context), device));
   });
   module.def("cpu_allocator", [] { return BfcAllocator(cpu_allocator()); });
 }

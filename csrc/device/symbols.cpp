@@ -46,6 +46,15 @@ void* symbol(const char* mangled) {
   throw Doubt(loaded ? std::string("TensorFlow does not export ") + mangled : "TensorFlow is not loaded");
 }
 
+void* symbol_in(const std::string& path, const char* mangled) {
+  void* library = dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  if (!library) throw Doubt("TensorFlow is not loaded");
+  void* address = dlsym(library, mangled);
+  dlclose(library);
+  if (!address) throw Doubt(std::string("TensorFlow does not export ") + mangled);
+  return address;
+}
+
 std::string class_of(const void* object) {
   const char* mangled = type_of(object).name();
   std::unique_ptr<char, void (*)(void*)> name(abi::__cxa_demangle(mangled, nullptr, nullptr, nullptr), std::free);
@@ -65,6 +74,7 @@ namespace leakcheck {
 static const char* const kElsewhere = "the exact reader needs 64-bit Linux and libstdc++";
 
 void* symbol(const char*) { throw Doubt(kElsewhere); }
+void* symbol_in(const std::string&, const char*) { throw Doubt(kElsewhere); }
 std::string class_of(const void*) { throw Doubt(kElsewhere); }
 bool is_a(const void*, const char*) { throw Doubt(kElsewhere); }
 

@@ -8,6 +8,9 @@ namespace leakcheck {
 // The address of a mangled name. Never loads a library. Throws Doubt if it is not there.
 void* symbol(const char* mangled);
 
+// The same for a library that is loaded from `path`, or one that it depends on.
+void* symbol_in(const std::string& path, const char* mangled);
+
 // A member function is called as a plain function that takes the object first.
 template <typename Signature>
 Signature* function(const char* mangled) {

@@ -1,19 +1,25 @@
-"""Tells steady growth from chunk rounding, given the public figure's change in each of several runs.
+"""Decides from the changes of several runs whether a test needs another one.
 
-An allocator may serve a request from a chunk of up to twice its size. So a test that replaces a buffer moves
-the figure either way, often by far more than a leak would. But rounding is bounded and soon repeats itself,
+An allocator may serve a request from a chunk of up to twice its size. So a test that replaces a native buffer moves
+the public figure either way, often by far more than a leak would. But rounding is bounded and soon repeats itself,
 and a leak never brings a level back.
 """
 
 from collections.abc import Sequence
 from enum import Enum, auto
-from itertools import accumulate, pairwise
+from itertools import accumulate, takewhile
 
 MAX_RUNS = 24
-_RISES = 9
-_RETURNS = 2
-_REPEATS = 3
-_LONGEST_PERIOD = 4
+"""Enough to compare the first third of the runs with the last, where nothing else decides."""
+QUIET_RUNS = 2
+"""One quiet run proves nothing: an allocator misses some leaks on some calls, and a drop can hide one."""
+QUIET_RUNS_AFTER_A_RISE = 4
+"""The CPU's allocator misses a constant about one time in four, and so four times in a row in under 1% of tests."""
+
+_RISES = 9  # rounding goes up about as often as down, so this many rises with no fall are no accident
+_RETURNS = 2  # a leak and the rounding may cancel out once
+_REPEATS = 3  # so many equal gains in a row are a leak
+_LONGEST_PERIOD = 4  # of buffers that take turns in a few chunks
 
 
 class Verdict(Enum):
@@ -23,26 +29,20 @@ class Verdict(Enum):
     UNDECIDED = auto()
 
 
-def confirm(changes: Sequence[int], held: Sequence[int] = (), tolerance: int = 0) -> tuple[Verdict, int]:
-    """Return the verdict so far, and the growth per run.
-
-    `held` is the size of all Python tensors after each of the latest runs: one can grow within its chunk.
-    """
+def confirm(changes: Sequence[int], tolerance: int = 0) -> tuple[Verdict, int]:
+    """Judge the changes of a figure that counts whole chunks. Return the verdict so far, and the growth per run."""
     levels = [0, *accumulate(changes)]
-    gains = [later - earlier for earlier, later in pairwise(held)]
-    if len(gains) >= _REPEATS and min(gains[-_REPEATS:]) > tolerance:
-        return Verdict.GROWTH, gains[-1]
     if (rate := _exact_rate(levels)) is not None:
         return (Verdict.GROWTH if rate > tolerance else Verdict.CLEAN), rate
-    if len(changes) >= _RISES and min(changes[-_RISES:]) > tolerance:
-        return Verdict.GROWTH, sum(changes[-_RISES:]) // _RISES
+    since_a_fall = list(takewhile(lambda change: change >= 0, reversed(changes)))
+    rises = sum(change > tolerance for change in since_a_fall)
+    if rises >= _RISES and (rate := sum(since_a_fall) // len(since_a_fall)) > tolerance:
+        return Verdict.GROWTH, rate
+    quiet = len(list(takewhile(lambda change: change <= tolerance, reversed(changes))))
+    returns = sum(level in levels[:run] for run, level in enumerate(levels) if run and changes[run - 1])
+    if returns >= _RETURNS or quiet == len(changes) or quiet >= QUIET_RUNS_AFTER_A_RISE + rises:
+        return Verdict.CLEAN, 0
     mean = levels[-1] // len(changes)
-    if not gains or gains[-1] <= tolerance:
-        returns = len(levels) - len(set(levels))
-        if returns >= _RETURNS or all(0 <= change <= tolerance for change in changes):
-            return Verdict.CLEAN, 0
-        if len(changes) >= _RISES and max(changes[-_RISES:]) <= tolerance:
-            return Verdict.CLEAN, 0
     if len(changes) < MAX_RUNS:
         return Verdict.RUN_AGAIN, mean
     excess = [level - run * tolerance for run, level in enumerate(levels)]

@@ -18,7 +18,8 @@ class Gauges:
         """Why each device that was asked for cannot be read."""
 
     def _open(self) -> tuple[Meter, ...]:
-        if self._meters is None and (runtime.has_allocators() if self._asked else runtime.is_running()):
+        is_final = self._meters is not None and all(meter.is_proved for meter in self._meters)
+        if not is_final and (runtime.has_allocators() if self._asked else runtime.is_running()):
             devices = self._asked or tuple(names.match(["GPU"], runtime.device_names())[0])
             chosen = selection.at_end(devices) if devices else selection.Selection()
             self._meters, self.gaps = chosen.meters, chosen.gaps

@@ -49,6 +49,14 @@ class Allocator:
     def reset_peak(self) -> bool: ...
     def memory_map(self) -> MemoryMap: ...
 
+@final
+class TensorBuffers:
+    """Describes the allocations behind eager tensors. `extension` is the path of TensorFlow's `_pywrap_tfe`."""
+
+    def __init__(self, eager_context: object, extension: str, /) -> None: ...
+    def of(self, tensor: object, /) -> list[tuple[str, int, int, int, int, int]]:
+        """The allocator, address, size, chunk, serial number and references of its buffer and its mirrors."""
+
 def allocator_of(eager_context: object, device: str, /) -> Allocator:
     """The allocator of a local device such as "GPU:0", given the capsule of a running eager context."""
 

@@ -33,6 +33,9 @@ NAMES = {
     "context": f"{_TF}.eager.context.context",
     "context_safe": f"{_TF}.eager.context.context_safe",
     "eager_mode": f"{_TF}.eager.context.eager_mode",
+    "execution_mode": f"{_TF}.eager.context.execution_mode",
+    "quick_execute": f"{_TF}.eager.execute.quick_execute",
+    "eager_extension": f"{_TF}._pywrap_tfe.__file__",
     "executing_eagerly": f"{_TF}.eager.context.executing_eagerly",
     "graph_stack": f"{_TF}.framework.ops._default_graph_stack",
     "session_stack": f"{_TF}.framework.stack._default_session_stack",
@@ -74,6 +77,7 @@ CONTEXT_HANDLE = "_context_handle"  # Context
 CONTEXT_ID = "_id"  # Context
 CONTEXT_STARTED = "_initialized"  # Context
 RESET_PEAK = "reset_memory_stats"  # Context
+CLEAR_KERNELS = ("clear_kernel_cache", "_set_global_seed")  # Context
 SET_DEVICE = "_set_device"  # Context
 SCOPE_ENTRIES = "_stack"  # DeviceScope
 GLOBAL_GRAPH = "_global_default_graph"  # graph_stack

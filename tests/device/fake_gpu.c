@@ -6,6 +6,7 @@
 //   FAKE_GPU_MIB     the size of each (200); from 225 up, TensorFlow holds back a reserve of about that much
 //   FAKE_GPU_LAG_MS  how long an event stays pending, as it does behind a busy stream (0)
 //   FAKE_GPU_BFC     0 for TensorFlow's pass-through allocator, whose counters stay at zero (1)
+//   FAKE_GPU_GROWTH  1 to force memory growth; without it, as on CUDA, the first allocation takes the pool (0)
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stdlib.h>
@@ -219,7 +220,7 @@ void SE_InitPlugin(SE_PlatformRegistrationParams* params, TF_Status* status) {
       .name = "FAKE",
       .type = "GPU",
       .use_bfc_allocator = setting("FAKE_GPU_BFC", 1),
-      .force_memory_growth = 1,
+      .force_memory_growth = setting("FAKE_GPU_GROWTH", 0),
   };
   *params->platform_fns = (SP_PlatformFns){
       .struct_size = SP_PLATFORM_FNS_STRUCT_SIZE,

@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING
 
 from leakcheck.tf.kinds import clear_caches
-from leakcheck.tf.memory import cpu_statistics, exact, runtime
-from leakcheck.tf.memory.names import CPU
+from leakcheck.tf.memory import buffers, cpu_statistics, exact, runtime
+from leakcheck.tf.memory.names import CPU, kind_of
 from leakcheck.tf.memory.reading import Change, Reading
 from leakcheck.tf.memory.runtime import tf
 
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 _PROBE_FLOATS = 27  # small, since oneDNN's allocator counts large tensors only, and no multiple of a chunk
 _PROBE_BYTES = 4 * _PROBE_FLOATS
+_SCRATCH_BYTES, _SCRATCH_CHUNK = 1028, 1280
 _ATTEMPTS = 3  # another thread may allocate between two readings
 
 
@@ -21,7 +22,7 @@ class CannotMeasure(Exception):
 
 
 class Meter:
-    """Raises CannotMeasure for a device whose bytes cannot be read."""
+    """Call `prove` before each measurement, once the runtime runs."""
 
     def __init__(self, device: str) -> None:
         self.device = device
@@ -29,14 +30,16 @@ class Meter:
         self.rounds = True
         """Whether the public figure counts whole chunks."""
         self.has_peak = True
+        self.is_proved = False
+        self.names = {device}
+        """What a `Buffer` in this allocator has as its `allocator`."""
         self._probed_peak = (-1, 0)
         self._allocator: Allocator | None = None
         try:
             self._allocator = exact.allocator_of(device)
         except exact.SteppedAside as reason:
             self.why_public = str(reason)
-        if runtime.is_running():
-            self._prove()
+        self._takes_a_pool = runtime.is_running() and exact.takes_a_pool(device)
 
     @property
     def reader(self) -> str:
@@ -56,6 +59,18 @@ class Meter:
             else:
                 return Reading(memory_map.in_chunks, memory_map)
         return Reading(self._public("current"))
+
+    def change_since(self, before: Reading | None, after: Reading) -> Change:
+        """Leave out the scratch buffer that a CUDA device takes for Eigen with its first kernel, and keeps."""
+        change = Change.between(before, after)
+        if (before and before.in_use) or kind_of(self.device) != "GPU" or runtime.is_plugged_in(self.device):
+            return change
+        if not change.exact:
+            change.nbytes = max(0, change.nbytes - (_SCRATCH_CHUNK if self.rounds else _SCRATCH_BYTES))
+        elif scratch := next((entry for entry in change.made if entry[1] == _SCRATCH_BYTES), None):
+            change.made.remove(scratch)
+            change.nbytes -= _SCRATCH_BYTES
+        return change
 
     def in_use(self) -> int:
         return self._public("current") if self._allocator is None else self._allocator.statistics().in_use
@@ -87,9 +102,15 @@ class Meter:
     def _step_aside(self, reason: str) -> None:
         self._allocator, self.why_public = None, reason
 
-    def _prove(self) -> None:
+    def prove(self) -> None:
+        """Raise CannotMeasure unless a probe tensor moves the counter, or the program has not used the device.
+
+        On an unused GPU the probe would reserve all the memory, which another process may need.
+        """
         try:
             peak = self._public("peak")
+            if self._takes_a_pool and not (peak or self._public("current")):
+                return
             trials = [self._trial() for _ in range(_ATTEMPTS)]
             self._probed_peak = (self._public("peak"), peak)
         except runtime.errors() as error:
@@ -103,6 +124,7 @@ class Meter:
                 f"{self.device} keeps no usable statistics: {failure}. "
                 "Use TensorFlow's default allocator for it, or leave it out of devices=."
             )
+        self.is_proved = True
         self.has_peak = self._probed_peak[0] >= _PROBE_BYTES
         self.rounds = not any(moved == _PROBE_BYTES for moved, _ in trials)
         if self._allocator is not None and not any(agreed for _, agreed in trials):
@@ -121,6 +143,8 @@ class Meter:
                 probe = tf().constant([1.0] * _PROBE_FLOATS)
             runtime.finish_pending_work([self.device])
             after, raised = self.read(), self._public("current")
+        if raised - level >= _PROBE_BYTES:
+            self.names.update(buffers.allocator_of_probe(probe, _PROBE_BYTES))
         del probe, shape, value
         clear_caches()
         listed = any(size == _PROBE_BYTES for _, size in Change.between(before, after).made)

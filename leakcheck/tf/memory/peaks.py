@@ -4,11 +4,12 @@ An allocator has one peak counter, and each measurement must reset it. So before
 measurement takes note of the peak so far. That includes a reset by the test itself.
 """
 
+import contextlib
 import threading
-from typing import Any
+from collections.abc import Iterator
 
 from leakcheck.tf import private
-from leakcheck.tf.memory import runtime, selection, settling
+from leakcheck.tf.memory import calls, runtime, selection, settling
 from leakcheck.tf.memory.meter import Meter
 
 _lock = threading.RLock()
@@ -44,7 +45,7 @@ class PeakWatch:
                 meter.reset_peak()
                 self._floors[meter.device] = meter.in_use() - self.growth.get(meter.device, 0)
             _open.append(self)
-            _hear_resets()
+            calls.listen((private.RESET_PEAK,), self._around_reset)
 
     def update(self) -> None:
         if self._is_tracing:
@@ -52,7 +53,7 @@ class PeakWatch:
             return
         with _lock:
             selected = selection.at_end(self._devices)
-            runtime.finish_pending_work(meter.device for meter in selected.meters)
+            runtime.finish_pending_work(meter.device for meter in selected.meters if meter.is_proved)
             for meter in selected.meters:
                 self._note(meter)
             self.gaps = (*selected.gaps, *self._lost.values())
@@ -69,8 +70,13 @@ class PeakWatch:
         with _lock:
             if self in _open:
                 _open.remove(self)
-            if not _open and private.is_loaded():
-                vars(runtime.eager_context()).pop(private.RESET_PEAK, None)
+            calls.stop_listening(self._around_reset)
+
+    @contextlib.contextmanager
+    def _around_reset(self) -> Iterator[None]:
+        with _lock:
+            self.update()
+            yield
 
     def _note(self, meter: Meter) -> None:
         device = meter.device
@@ -87,17 +93,3 @@ class PeakWatch:
             self.peaks[device] = max(self.peaks.get(device, 0), peak - floor)
             self.growth[device] = level - floor
             self.readers[device] = meter.reader
-
-
-def _hear_resets() -> None:
-    """Shadow the method behind `tf.config.experimental.reset_memory_stats` while a measurement is open."""
-    if private.is_loaded():
-        vars(runtime.eager_context())[private.RESET_PEAK] = _note_peaks_and_reset
-
-
-def _note_peaks_and_reset(*args: Any, **kwargs: Any) -> None:
-    context = runtime.eager_context()
-    with _lock:
-        for watch in _open:
-            watch.update()
-        type(context).reset_memory_stats(context, *args, **kwargs)

@@ -67,7 +67,8 @@ def at_end(devices: tuple[str, ...]) -> Selection:
             )
     opened = _opened.setdefault(runtime.eager_context(), {})
     key = (exact.choice(), devices)
-    if key not in opened:
+    if key not in opened or not all(meter.is_proved for meter in opened[key].meters):
+        runtime.finish_pending_work(())  # a queued op may be the first to use a device
         opened[key] = _open(devices, opened)
     selection: Selection = opened[key]
     return selection
@@ -81,14 +82,16 @@ def unknown_level(device: str) -> str:
 
 
 def _open(devices: tuple[str, ...], opened: dict[object, Any]) -> Selection:
-    present = runtime.device_names()
+    present = opened.get("present") or opened.setdefault("present", runtime.device_names())
     wanted, missing = names.match(devices, present)
     meters, gaps = [], [_no_such_device(name, present) for name in missing]
     for name in wanted:
         key = (exact.choice(), name)
         if key not in opened:
+            opened[key] = _exact_meters[name] = Meter(name)
+        if isinstance(opened[key], Meter) and not opened[key].is_proved:
             try:
-                opened[key] = _exact_meters[name] = Meter(name)
+                opened[key].prove()
             except CannotMeasure as reason:
                 opened[key] = str(reason)
         if isinstance(opened[key], Meter):

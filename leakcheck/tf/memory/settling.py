@@ -14,7 +14,7 @@ _at_rest: dict[str, tuple[int, int]] = {}
 def drain(meters: Sequence[Meter]) -> None:
     """Finish queued work and empty TensorFlow's caches of small tensors."""
     clear_caches()
-    runtime.finish_pending_work(meter.device for meter in meters)
+    runtime.finish_pending_work(meter.device for meter in meters if meter.is_proved)
 
 
 def before_baseline(meters: Sequence[Meter]) -> None:
