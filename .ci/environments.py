@@ -1,7 +1,7 @@
 """Builds and tests the package in throwaway environments, outside the checkout.
 
 sanitize  the native core's tests under AddressSanitizer and UBSan (needs GCC on Linux)
-matrix    the native core on every Python from 3.10 to 3.14 that can be found, and the checks on several TensorFlows
+matrix    the native core on every Python from 3.10 to 3.15 that can be found, and the checks on several TensorFlows
 delivery  an sdist, a wheel and a git URL, each installed and made to find a leak
 """
 
@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-VERSIONS = ("3.10", "3.11", "3.12", "3.13", "3.14")
+VERSIONS = ("3.10", "3.11", "3.12", "3.13", "3.14", "3.15")
 NATIVE = ["pytest", "pytest-asyncio", "numpy"]
 
 # Python, TensorFlow, its tf_keras, and the tests. The stand-in GPU of tests/device needs tensorflow-cpu.

@@ -21,6 +21,32 @@ int traverse_running(PyObject* frame, bool is_our_caller, visitproc visit, visit
     return globals ? visit_borrowed(globals, arg) : 0;
 }
 
+// Since 3.14 a frame's stack borrows from its locals. The tp_traverse of a suspended generator visits such a value
+// like any other, so one visit for each is passed on as borrowed.
+int traverse_tracked(PyObject* object, visitproc visit, visitproc visit_borrowed, void* arg)
+{
+    struct Sorter {
+        PyObject* generator;
+        visitproc owned, borrowed;
+        void* arg;
+        Py_ssize_t cursor;
+        PyObject* awaited;
+    } sorter{object, visit, visit_borrowed, arg, 0, nullptr};
+    sorter.awaited = next_borrowed(object, &sorter.cursor);
+    if (!sorter.awaited) {
+        return Py_TYPE(object)->tp_traverse(object, visit, arg);
+    }
+    auto sort = [](PyObject* value, void* state) -> int {
+        auto& self = *static_cast<Sorter*>(state);
+        if (value != self.awaited) {
+            return self.owned(value, self.arg);
+        }
+        self.awaited = next_borrowed(self.generator, &self.cursor);
+        return self.borrowed(value, self.arg);
+    };
+    return Py_TYPE(object)->tp_traverse(object, sort, &sorter);
+}
+
 // An untracked object may be half built or half freed. Tuples and dicts are the exception: CPython untracks them
 // when they hold nothing that it can traverse, and that includes NumPy object arrays.
 bool can_traverse(PyObject* object)
@@ -90,7 +116,7 @@ int Graph::traverse(NodeId id, visitproc visit, visitproc visit_borrowed, void* 
             }
         }
     }
-    return can_traverse(object) ? Py_TYPE(object)->tp_traverse(object, visit, arg) : 0;
+    return can_traverse(object) ? traverse_tracked(object, visit, visit_borrowed, arg) : 0;
 }
 
 bool acts_when_collected(PyObject* object)

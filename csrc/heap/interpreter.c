@@ -14,12 +14,15 @@
 #include "internal/pycore_stackref.h"
 #endif
 
-#if PY_VERSION_HEX >= 0x030F0000
-#error "leakcheck reads CPython's internals, and knows those of 3.10 to 3.14 only"
+/* requires-python in pyproject.toml says the same to pip. */
+#if PY_VERSION_HEX >= 0x03100000
+#error "leakcheck reads CPython's internals, and knows those of 3.10 to 3.15 only"
 #endif
 
-/* 3.14.0 to 3.14.4 have an incremental collector, and free-threaded builds have no lists at all. */
-#if defined(Py_GIL_DISABLED) || (PY_VERSION_HEX >= 0x030E0000 && PY_VERSION_HEX < 0x030E05F0)
+/* 3.14.0 to 3.14.4 have an incremental collector, and free-threaded builds have no lists at all. The watermark
+   has not been ported to 3.15. */
+#if defined(Py_GIL_DISABLED) || PY_VERSION_HEX >= 0x030F0000 \
+    || (PY_VERSION_HEX >= 0x030E0000 && PY_VERSION_HEX < 0x030E05F0)
 int find_collector(PyObject* callbacks, Collector* out)
 {
     (void)callbacks;
@@ -142,6 +145,30 @@ PyObject* frame_slot(PyObject* frame, Py_ssize_t index, int* owned)
 #else
     return ((PyFrameObject*)frame)->f_localsplus[index];
 #endif
+}
+
+PyObject* next_borrowed(PyObject* object, Py_ssize_t* cursor)
+{
+#if PY_VERSION_HEX >= 0x030E0000 && !defined(Py_GIL_DISABLED)
+    if (!PyGen_CheckExact(object) && !PyCoro_CheckExact(object) && !PyAsyncGen_CheckExact(object)) {
+        return NULL;
+    }
+    PyGenObject* generator = (PyGenObject*)object; /* the three have one layout */
+    if (!FRAME_STATE_SUSPENDED(generator->gi_frame_state)) {
+        return NULL;
+    }
+    _PyInterpreterFrame* data = &generator->gi_iframe;
+    while (*cursor < data->stackpointer - data->localsplus) {
+        _PyStackRef slot = data->localsplus[(*cursor)++];
+        if (!PyStackRef_IsNull(slot) && !PyStackRef_IsTaggedInt(slot) && !PyStackRef_RefcountOnObject(slot)) {
+            return PyStackRef_AsPyObjectBorrow(slot);
+        }
+    }
+#else
+    (void)object;
+    (void)cursor;
+#endif
+    return NULL;
 }
 
 PyObject* frame_generator(PyObject* frame)

@@ -32,6 +32,10 @@ int find_collector(PyObject* callbacks, Collector* out);
 Py_ssize_t frame_slot_count(PyObject* frame, int is_our_caller);
 PyObject* frame_slot(PyObject* frame, Py_ssize_t index, int* owned);
 
+/* The next value that a suspended generator or coroutine holds without a count, or NULL when there is no more or
+   `object` is something else. `cursor` starts at 0. Values come in the order in which tp_traverse visits them. */
+PyObject* next_borrowed(PyObject* object, Py_ssize_t* cursor);
+
 /* The generator or coroutine that a frame belongs to, borrowed, or NULL. */
 PyObject* frame_generator(PyObject* frame);
 

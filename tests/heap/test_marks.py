@@ -35,9 +35,9 @@ def full_collections():
 
 
 def test_the_watermark_is_the_default_wherever_the_collector_is_generational():
-    is_incremental = (3, 14) <= sys.version_info < (3, 14, 5)
+    has_other_lists = (3, 14) <= sys.version_info < (3, 14, 5) or sys.version_info >= (3, 15)
     asked_for_census = os.environ.get("LEAKCHECK_SCANNER") == "census"
-    assert collector.scanner() == ("census" if is_incremental or asked_for_census else "watermark")
+    assert collector.scanner() == ("census" if has_other_lists or asked_for_census else "watermark")
 
 
 def test_new_objects_are_told_from_old_ones_across_a_full_collection(mark_now):
