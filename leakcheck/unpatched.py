@@ -17,6 +17,7 @@ __all__ = [
     "SEPARATOR",
     "STANDARD_LIBRARY",
     "gc",
+    "pickle",
     "read_file",
     "setting",
     "system",
@@ -36,10 +37,12 @@ def _copy_of(name: str) -> ModuleType:
 if TYPE_CHECKING:
     import gc
     import os as system
+    import pickle
     import time
 else:
     gc, time = _copy_of("gc"), _copy_of("time")
     system = _copy_of("nt" if sys.platform == "win32" else "posix")
+    import _pickle as pickle  # `pickle` only borrows its functions, so a patch there leaves these alone
 
 thread_id = sys.modules["_thread"].get_ident
 ENVIRONMENT = os.environ

@@ -14,8 +14,9 @@ from types import FrameType, FunctionType
 from typing import Any, Literal, TypeVar, overload
 
 from leakcheck.isolation import here
-from leakcheck.isolation.options import MARK, Options, parse_options
+from leakcheck.isolation.options import MARK, Options, options_of, parse_options
 from leakcheck.isolation.orders import Origin
+from leakcheck.isolation.unittest_parent import call_in_child, run_in_child
 
 Target = TypeVar("Target", bound=Callable[..., Any])
 
@@ -81,8 +82,6 @@ def _isolate_function(function: Any, options: Options) -> Any:
     options = getattr(function, MARK, Options()).over(options)
 
     def elsewhere(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        from leakcheck.isolation.unittest_parent import call_in_child
-
         __tracebackhide__ = True
         return call_in_child(_ORIGIN, function, args, kwargs, options)
 
@@ -165,18 +164,10 @@ def _take_over_run(cls: Any) -> None:
         options = options_of(self)
         if options is None or here.options is not None:
             return run_in_place(self, result) if own else super(cls, self).run(result)
-        from leakcheck.isolation.unittest_parent import run_in_child
-
         return run_in_child(_ORIGIN, self, result, options)
 
     run._starts_a_child = True  # type: ignore[attr-defined]
     cls.run = run
-
-
-def options_of(case: unittest.TestCase) -> Options | None:
-    method = getattr(case, case._testMethodName, None)
-    inner, outer = getattr(method, MARK, None), getattr(type(case), MARK, None)
-    return None if inner is None and outer is None else (inner or Options()).over(outer or Options())
 
 
 def _keep_class_fixtures_for_children(cls: Any) -> None:

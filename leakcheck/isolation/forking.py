@@ -3,15 +3,17 @@
 import os
 import signal
 import sys
-import threading
-import warnings
 from contextlib import suppress
-from pathlib import Path
+from signal import signal as set_handler
+from threading import current_thread
+from threading import enumerate as all_threads
 from typing import Any
+from warnings import catch_warnings, simplefilter
 
 from leakcheck.isolation.janitor import kill_group
 from leakcheck.isolation.link import Link
 from leakcheck.tf.process import started
+from leakcheck.unpatched import read_file, system
 
 # Threads that no test waits for: they serve xdist workers, watch progress bars, or belong to a debugger.
 _IDLE_THREADS = ("pytest_rerunfailures", "tqdm.", "pydevd", "_pydev")
@@ -30,9 +32,9 @@ def hazard() -> str | None:
     """Return what this process has done that a fork would not survive, as a verb phrase, or None."""
     if reason := started():
         return reason
-    for thread in threading.enumerate():
+    for thread in all_threads():
         owner = getattr(getattr(thread, "_target", None) or type(thread), "__module__", None) or ""
-        if thread is not threading.current_thread() and not owner.startswith(_IDLE_THREADS):
+        if thread is not current_thread() and not owner.startswith(_IDLE_THREADS):
             return f"started the thread {thread.name!r}"
     return None
 
@@ -43,27 +45,27 @@ def native_hazard() -> str | None:
         # A library that is ready for forks, as NumPy's BLAS is, stops its threads before one.
         with suppress(OSError):
             if (pid := _fork()) == 0:
-                os._exit(0)
-            os.waitpid(pid, 0)
+                system._exit(0)
+            system.waitpid(pid, 0)
     names = _native_threads()
     return f"started a native thread ({names[0]!r})" if names else None
 
 
 def _native_threads() -> list[str]:
     # The main thread of a fork may still have its parent's native_id.
-    known = {str(os.getpid()), *(str(thread.native_id) for thread in threading.enumerate())}
+    known = {str(system.getpid()), *(str(thread.native_id) for thread in all_threads())}
     names = []
-    for task in Path("/proc/self/task").glob("*"):
-        with suppress(OSError):
-            if task.name not in known:
-                names.append((task / "comm").read_text(errors="replace").strip())
+    with suppress(OSError):
+        for task in sorted(set(system.listdir("/proc/self/task")) - known):
+            with suppress(OSError):  # it has ended since it was listed
+                names.append(read_file(f"/proc/self/task/{task}/comm").decode(errors="replace").strip())
     return [name for name in names if not name.startswith("jemalloc")]  # it needs none of them
 
 
 def _fork() -> int:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # about threads, which have been judged above
-        return os.fork()
+    with catch_warnings():
+        simplefilter("ignore", DeprecationWarning)  # about threads, which have been judged above
+        return system.fork()
 
 
 class Forker:
@@ -108,7 +110,7 @@ class Forker:
             self.link, self.forked, self._children = link, True, set()
             return True
         link.close()
-        os.setpgid(pid, pid)
+        system.setpgid(pid, pid)
         self._children.add(pid)
         self.link.send(pid)
         return False
@@ -117,13 +119,13 @@ class Forker:
         try:
             return self.link.receive()
         except BaseException:
-            os._exit(0)
+            system._exit(0)
 
     def _reap(self, pid: int) -> int:
         self._children.discard(pid)
-        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        return system.waitstatus_to_exitcode(system.waitpid(pid, 0)[1])
 
 
 def keep_exit_statuses() -> Any:
     """Undo a module's SIGCHLD handler, which would take the children's exit statuses, and return it."""
-    return signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    return set_handler(signal.SIGCHLD, signal.SIG_DFL)

@@ -1,16 +1,17 @@
 """A process that imports one test module, and then forks for each test or runs one test itself."""
 
-import atexit
 import ctypes
 import faulthandler
-import gc
 import os
 import pkgutil
 import signal
 import sys
-import traceback
+from atexit import _run_exitfuncs
 from collections.abc import Callable
 from contextlib import suppress
+from io import IOBase
+from signal import signal as set_handler
+from traceback import print_exc
 from typing import NoReturn
 
 from leakcheck.isolation import here
@@ -22,9 +23,11 @@ from leakcheck.isolation.options import IsolationError, Options
 from leakcheck.isolation.orders import Job, Load, Loaded
 from leakcheck.isolation.spool import Spool
 from leakcheck.tf import process
+from leakcheck.unpatched import gc, system
 
 #: Makes a child write down where its threads are, and die.
 DUMP_SIGNAL = getattr(signal, "SIGUSR2", None)
+_flush_c_streams = None if sys.platform == "win32" else ctypes.CDLL(None).fflush
 
 
 class Host:
@@ -40,7 +43,8 @@ class Host:
         self._link = link
         self._inheritance = Inheritance()
         self._devices: process.Devices | None = None
-        self._pid = os.getpid()
+        self._pid = system.getpid()
+        self._streams = [sys.stdout, sys.stderr]
 
     def live(self) -> NoReturn:
         status = 1
@@ -55,9 +59,9 @@ class Host:
         except SystemExit as error:
             status = error.code if isinstance(error.code, int) else 1
         except BaseException:
-            traceback.print_exc()
+            print_exc(file=sys.__stderr__)
         finally:
-            _exit(status)
+            self._exit(status)
 
     def has_loaded(self, name: str) -> None:
         """Say that something has been loaded ahead of the module, to be blamed for any hazard so far."""
@@ -67,6 +71,7 @@ class Host:
     def serve(self, run: Callable[[Job], None]) -> None:
         """Call `run` in each child. Return in the host only, when it is time to wind up."""
         here.loading = False
+        self._streams += sys.stdout, sys.stderr
         if job := self._load.job:
             if job.options.configures_devices and self._load.early is None and process.runtime_started():
                 self.post("too late", process.device_settings())
@@ -77,7 +82,7 @@ class Host:
         gc.freeze()  # a runner that collects on its way out need not walk all of TensorFlow
 
     def post(self, kind: str, payload: object = None) -> None:
-        if os.getpid() == self._pid:  # a fork made by the test must not report a second outcome
+        if system.getpid() == self._pid:  # a fork made by the test must not report a second outcome
             self.spool.post(kind, payload)
 
     def _hazard(self) -> str | None:
@@ -95,20 +100,20 @@ class Host:
         forker = Forker(self._link)
         job = forker.next_message()
         if on_sigchld is not None:
-            signal.signal(signal.SIGCHLD, on_sigchld)
+            set_handler(signal.SIGCHLD, on_sigchld)
         if not forker.forked:
             return
         status = 1
         try:
             forker.link.close()
-            self._pid = os.getpid()
+            self._pid = system.getpid()
             self._inheritance.claim()
             self._run(job, run)
             status = 0
         except BaseException:
-            traceback.print_exc()
+            print_exc(file=sys.__stderr__)
         finally:
-            _exit(status)
+            self._exit(status)
 
     def _run(self, job: Job, run: Callable[[Job], None]) -> None:
         here.options = job.options
@@ -148,15 +153,16 @@ class Host:
         except process.DeviceError as error:
             self.refusal = IsolationError(str(error))
 
-
-def _exit(status: int) -> NoReturn:
-    """Run the exit handlers and flush, but skip the half second in which Python takes TensorFlow apart."""
-    try:
-        atexit._run_exitfuncs()
-        for stream in (sys.stdout, sys.stderr):
-            with suppress(Exception):
-                stream.flush()
-        if sys.platform != "win32":
-            ctypes.CDLL(None).fflush(None)
-    finally:
-        os._exit(status)
+    def _exit(self, status: int) -> NoReturn:
+        """Run the exit handlers and flush, but skip the half second in which Python takes TensorFlow apart."""
+        try:
+            _run_exitfuncs()
+            # What a test has left in their place may be a mock.
+            left = [stream for stream in (sys.stdout, sys.stderr) if issubclass(type(stream), IOBase)]
+            for stream in (*left, *self._streams):
+                with suppress(Exception):
+                    stream.flush()
+            if _flush_c_streams is not None:
+                _flush_c_streams(None)
+        finally:
+            system._exit(status)

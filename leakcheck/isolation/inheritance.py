@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from leakcheck.isolation.seeds import Seeds
+from leakcheck.unpatched import system
 
 
 class Inheritance:
@@ -20,17 +21,17 @@ class Inheritance:
     def settle(self) -> None:
         self._seeds.settle()
         with suppress(OSError):
-            for descriptor in map(int, os.listdir("/proc/self/fd")):
+            for descriptor in map(int, system.listdir("/proc/self/fd")):
                 with suppress(OSError):
                     if descriptor > 2 and _is_file_for_reading(descriptor):
-                        self._offsets[descriptor] = os.lseek(descriptor, 0, os.SEEK_CUR)
+                        self._offsets[descriptor] = system.lseek(descriptor, 0, os.SEEK_CUR)
 
     def claim(self) -> None:
         self.disown_exit_handlers()
         self._seeds.claim()
         for descriptor, offset in self._offsets.items():  # forks share the position in an open file
             with suppress(OSError):
-                os.lseek(descriptor, offset, os.SEEK_SET)
+                system.lseek(descriptor, offset, os.SEEK_SET)
 
     @staticmethod
     def disown_exit_handlers() -> None:
@@ -49,4 +50,4 @@ def _is_file_for_reading(descriptor: int) -> bool:
     import fcntl
 
     mode = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE
-    return mode != os.O_WRONLY and stat.S_ISREG(os.fstat(descriptor).st_mode)
+    return mode != os.O_WRONLY and stat.S_ISREG(system.fstat(descriptor).st_mode)

@@ -12,6 +12,11 @@ import sys
 import threading
 from contextlib import suppress
 
+if __name__ == "__main__":
+    import os as system
+else:
+    from leakcheck.unpatched import system
+
 
 def kill_group(pid: int) -> None:
     """Kill a process that leads a group, and all that it has spawned."""
@@ -19,34 +24,7 @@ def kill_group(pid: int) -> None:
         subprocess.run(["taskkill", "/F", "/T", "/PID", str(pid)], capture_output=True, check=False)
     else:
         with suppress(ProcessLookupError, PermissionError):
-            os.killpg(pid, signal.SIGKILL)
-
-
-class Janitor:
-    def __init__(self, folder: str) -> None:
-        self._process = subprocess.Popen(
-            [sys.executable, "-I", "-S", __file__, folder],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            bufsize=0,
-            start_new_session=True,
-        )
-
-    def watch(self, pid: int) -> None:
-        self._tell(f"+{pid}")
-
-    def forget(self, pid: int) -> None:
-        self._tell(f"-{pid}")
-
-    def close(self) -> None:
-        with suppress(OSError):
-            self._process.communicate(b"end\n")
-
-    def _tell(self, line: str) -> None:
-        assert self._process.stdin is not None
-        with suppress(OSError):
-            self._process.stdin.write(f"{line}\n".encode())
+            system.killpg(pid, signal.SIGKILL)
 
 
 def _main(folder: str) -> None:
@@ -61,6 +39,8 @@ def _main(folder: str) -> None:
         ended.set()
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Windows, Ctrl-C reaches the whole console
+    if sys.platform != "win32":
+        os.setsid()
     parent = os.getppid()
     threading.Thread(target=listen, daemon=True).start()
     # A fork of the parent keeps the pipe open, so the end of the input is not the only sign of its death.

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, fields, replace
 from typing import Literal
+from unittest import TestCase
 
 from leakcheck.sizes import parse_size
 
@@ -66,3 +67,9 @@ def parse_options(*positional: object, **given: object) -> Options:
         raise TypeError(f"fresh must be True or False, not {fresh!r}")
     device_type: Literal["CPU", "GPU"] = "GPU" if str(kind).upper() == "GPU" else "CPU"
     return Options(limit, count, None if kind is None else device_type, timeout, fresh)
+
+
+def options_of(case: TestCase) -> Options | None:
+    method = getattr(case, case._testMethodName, None)
+    inner, outer = getattr(method, MARK, None), getattr(type(case), MARK, None)
+    return None if inner is None and outer is None else (inner or Options()).over(outer or Options())

@@ -1,11 +1,11 @@
 """What the parent tells the other processes, and what they answer."""
 
-import os
 import sys
 from dataclasses import dataclass, field
 from typing import Any
 
 from leakcheck.isolation.options import Options
+from leakcheck.unpatched import ENVIRONMENT, system
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Origin:
 
     @classmethod
     def now(cls) -> "Origin":
-        return cls(dict(os.environ), os.getcwd(), [str(entry) for entry in sys.path], list(sys.argv))
+        return cls(dict(ENVIRONMENT), system.getcwd(), [str(entry) for entry in sys.path], list(sys.argv))
 
 
 @dataclass(frozen=True)

@@ -1,23 +1,20 @@
 """Chooses how each test gets its process, and owns all the processes."""
 
-import os
-import shutil
-import tempfile
-import threading
+from _thread import RLock
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from leakcheck.isolation import cover
+from leakcheck.isolation import cover, disk
 from leakcheck.isolation.ending import Crash
 from leakcheck.isolation.forking import why_no_fork
-from leakcheck.isolation.janitor import Janitor
 from leakcheck.isolation.options import Options
 from leakcheck.isolation.orders import Job, Load, Module, Origin
-from leakcheck.isolation.processes import Forked, Process, Spawned
+from leakcheck.isolation.processes import Forked, Janitor, Process, Spawned
 from leakcheck.isolation.remotes import RemoteHost, RemoteServer, StartFailed
 from leakcheck.isolation.spool import Spool
 from leakcheck.isolation.watch import Listener, Watch
 from leakcheck.tf.process import import_settings, imported_frameworks
+from leakcheck.unpatched import system
 
 _MAX_HOSTS = 4
 _MAX_SERVERS = 3
@@ -33,10 +30,10 @@ class Pool:
         self._origin = origin
         self._say = say
         self._said: set[str] = set()
-        self._owner: int | None = os.getpid()
-        self._lock = threading.RLock()
-        self._folder = tempfile.mkdtemp(prefix="leakcheck-")
-        self._janitor = Janitor(self._folder)
+        self._owner: int | None = system.getpid()
+        self._lock = RLock()
+        self._folder = disk.new_folder(disk.temporary_folder(origin.environ), "leakcheck-")
+        self._janitor = Janitor(self._folder, origin)
         self._servers: dict[frozenset[tuple[str, str]], RemoteServer] = {}
         self._hosts: dict[Module, RemoteHost] = {}
         self._frameworks: list[str] = []
@@ -76,13 +73,13 @@ class Pool:
                 raise
 
     def close(self) -> None:
-        if os.getpid() == self._owner:
+        if system.getpid() == self._owner:
             self._owner = None
             try:
                 self._drop_all()
             finally:
                 self._janitor.close()
-                shutil.rmtree(self._folder, ignore_errors=True)
+                disk.remove_folder(self._folder)
 
     def _run(self, module: Module, job: Job, listener: Listener) -> Crash | None:
         if job.options.fresh:
@@ -145,9 +142,9 @@ class Pool:
         """Import the module and run the test in one process: a fork of `server`, or a fresh interpreter."""
         spool = Spool.create(self._folder)
         early = self._early.get(module) if job.options.configures_devices else None
-        load = Load(module, str(spool.folder), job, early)
+        load = Load(module, spool.folder, job, early)
         with ExitStack() as stack:
-            stack.callback(shutil.rmtree, spool.folder, ignore_errors=True)
+            stack.callback(disk.remove_folder, spool.folder)
             child: Process
             if server is None:
                 child = Spawned(load, self._origin, spool, self._janitor)

@@ -1,13 +1,14 @@
 """Exceptions, warnings and loose values in forms that any process can unpickle."""
 
-import pickle
 import sys
-import traceback
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass
+from traceback import walk_tb
 from types import TracebackType
 from typing import Any
+
+from leakcheck.unpatched import pickle
 
 _SCALARS = (type(None), bool, int, float, complex, str, bytes)
 _SAFE_PACKAGES = ("datetime", "decimal", "fractions", "pathlib", "uuid")
@@ -19,8 +20,12 @@ MAIN = "__leakcheck_main__"
 
 def plain(value: Any, depth: int = 0) -> Any:
     """Return a copy made of built-in types. The rest becomes text: a tensor must not reach the parent."""
-    if type(value) in _SCALARS or type(value).__module__.partition(".")[0] in _SAFE_PACKAGES:
+    if type(value) in _SCALARS:
         return value
+    if type(value).__module__.partition(".")[0] in _SAFE_PACKAGES:
+        with suppress(Exception):  # a real path or date does not pickle while a fake has its class's name
+            pickle.dumps(value)
+            return value
     if depth < _MAX_DEPTH:
         if isinstance(value, dict):
             return {plain(key, depth + 1): plain(each, depth + 1) for key, each in value.items()}
@@ -72,7 +77,7 @@ class PackedError:
             [_text(note) for note in getattr(error, "__notes__", ())],
             [
                 (frame.f_code.co_filename, line or 0, frame.f_code.co_name, "__unittest" in frame.f_globals)
-                for frame, line in traceback.walk_tb(trace or error.__traceback__)
+                for frame, line in walk_tb(trace or error.__traceback__)
                 if frame.f_globals.get("__name__") != "leakcheck.isolation.decorator"
             ],
             linked(error.__cause__),

@@ -1,25 +1,57 @@
 """The parent's handles on the processes that it has started. Each leads a process group of its own."""
 
-import marshal
-import os
-import pickle
-import socket
-import subprocess
+import signal
 import sys
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from marshal import dumps as marshalled
+from subprocess import _args_from_interpreter_flags  # type: ignore[attr-defined]
 
-from leakcheck.isolation.janitor import Janitor, kill_group
+from leakcheck.isolation import disk
+from leakcheck.isolation import janitor as janitor_script
+from leakcheck.isolation.janitor import kill_group
+from leakcheck.isolation.launch import Interpreter
 from leakcheck.isolation.link import Link
 from leakcheck.isolation.orders import Load, Origin
 from leakcheck.isolation.spool import STREAMS, Spool
+from leakcheck.unpatched import pickle, system
 
+_FLAGS = _args_from_interpreter_flags()
+_NOTHING = "nul" if sys.platform == "win32" else "/dev/null"
 _BOOT = """\
-import marshal, sys
+import marshal, os, sys
+if os.name == "posix":
+    os.setsid()
 with open(sys.argv[1], "rb") as file:
-    sys.path[:], order = marshal.load(file)
+    folder, sys.path[:], order = marshal.load(file)
+os.chdir(folder)
 from leakcheck.isolation.server import main
 main(order)
 """
+
+
+class Janitor:
+    """The parent's end of janitor.py."""
+
+    def __init__(self, folder: str, origin: Origin) -> None:
+        theirs, self._pipe = system.pipe()
+        with disk.closing(theirs), disk.closing(system.open(_NOTHING, system.O_WRONLY)) as nothing:
+            arguments = ["-I", "-S", janitor_script.__file__, folder]
+            self._process = Interpreter(arguments, origin.environ, [theirs, nothing, nothing])
+
+    def watch(self, pid: int) -> None:
+        self._tell(f"+{pid}")
+
+    def forget(self, pid: int) -> None:
+        self._tell(f"-{pid}")
+
+    def close(self) -> None:
+        with disk.closing(self._pipe):
+            self._tell("end")
+        self._process.wait()
+
+    def _tell(self, line: str) -> None:
+        with suppress(OSError):
+            system.write(self._pipe, f"{line}\n".encode())
 
 
 class Process:
@@ -39,7 +71,7 @@ class Process:
     def signal(self, number: int) -> None:
         if self.status is None and sys.platform != "win32":
             with suppress(ProcessLookupError):
-                os.kill(self.pid, number)
+                system.kill(self.pid, number)
 
     def kill(self) -> None:
         """Kill it and what it has spawned."""
@@ -53,51 +85,42 @@ class Process:
 
 
 class Spawned(Process):
-    """A fresh interpreter: a host that runs one job, or a server on the other end of a socket."""
+    """A fresh interpreter: a host that runs one job, or a server that gets a link as its input."""
 
-    def __init__(self, order: Load | socket.socket, origin: Origin, spool: Spool, janitor: Janitor) -> None:
-        task = order if isinstance(order, Load) else order.fileno()
-        path = spool.folder / "order"
-        path.write_bytes(marshal.dumps((origin.path, pickle.dumps((origin.argv, task)))))
-        flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-        stdout, stderr = map(spool.open, STREAMS)
-        try:
-            self._popen = subprocess.Popen(
-                [sys.executable, *flags, "-u", "-c", _BOOT, str(path)],
-                cwd=origin.cwd,
-                env=origin.environ,
-                stdin=subprocess.DEVNULL,
-                stdout=stdout,
-                stderr=stderr,
-                pass_fds=[task] if isinstance(task, int) else [],
-                start_new_session=True,
-            )
-        finally:
-            os.close(stdout)
-            os.close(stderr)
-        super().__init__(self._popen.pid, janitor)
+    def __init__(self, order: Load | Link, origin: Origin, spool: Spool, janitor: Janitor) -> None:
+        path = spool.path("order")
+        task = pickle.dumps((origin.argv, order if isinstance(order, Load) else None))
+        disk.append(path, marshalled((origin.cwd, origin.path, task)))
+        with ExitStack() as stack:
+            stdin = system.open(_NOTHING, system.O_RDWR) if isinstance(order, Load) else order.detach()
+            streams = [stack.enter_context(disk.closing(each)) for each in (stdin, *map(spool.open, STREAMS))]
+            self._interpreter = Interpreter([*_FLAGS, "-u", "-c", _BOOT, path], origin.environ, streams)
+        super().__init__(self._interpreter.pid, janitor)
 
     def wait(self, seconds: float) -> bool:
-        with suppress(subprocess.TimeoutExpired):
-            self.status = self._popen.wait(seconds)
+        self.status = self._interpreter.wait(seconds)
         return self.status is not None
+
+    def kill(self) -> None:
+        if sys.platform != "win32":
+            self.signal(signal.SIGKILL)  # it may be too young to lead its group
+        super().kill()
 
     def close(self) -> None:
         self.kill()
-        self.status = self._popen.wait()
+        self.status = self._interpreter.wait()
 
 
 class Forked(Process):
     """A fork of the process on the other end of `maker`. It waits for a message on `link`."""
 
     def __init__(self, maker: Link, janitor: Janitor) -> None:
-        ours, theirs = socket.socketpair()
-        self.link = Link(ours)
+        self.link, theirs = Link.pair()
         self._maker = maker
         self._asked = False
         try:
-            with theirs:
-                maker.send(("fork",), passing=theirs)
+            with disk.closing(theirs.detach()) as descriptor:
+                maker.send(("fork",), passing=descriptor)
             answer = maker.receive()
             if isinstance(answer, OSError):
                 raise answer

@@ -1,14 +1,12 @@
 """The parent's side of a server and of a host."""
 
-import shutil
-import socket
 from contextlib import suppress
 
+from leakcheck.isolation import disk
 from leakcheck.isolation.ending import Crash, describe_status, read_crash
-from leakcheck.isolation.janitor import Janitor
 from leakcheck.isolation.link import Link
 from leakcheck.isolation.orders import Job, Load, Loaded, Module, Origin
-from leakcheck.isolation.processes import Forked, Spawned
+from leakcheck.isolation.processes import Forked, Janitor, Spawned
 from leakcheck.isolation.spool import Spool
 from leakcheck.isolation.watch import IMPORT_SECONDS
 
@@ -28,10 +26,8 @@ class RemoteServer:
         self._hazard: str | None = None
         self._unanswered = 0
         self._spool = Spool.create(folder)
-        ours, theirs = socket.socketpair()
-        self.link = Link(ours)
-        with theirs:
-            self._process = Spawned(theirs, origin, self._spool, janitor)
+        self.link, theirs = Link.pair()
+        self._process = Spawned(theirs, origin, self._spool, janitor)
 
     @property
     def alive(self) -> bool:
@@ -84,7 +80,7 @@ class RemoteHost:
         link = self._process.link
         cause = "timed out"
         try:
-            link.send(Load(self._module, str(self.spool.folder)))
+            link.send(Load(self._module, self.spool.folder))
             if link.ready(timeout and timeout + IMPORT_SECONDS):
                 loaded: Loaded = link.receive()
                 self._loaded = True
@@ -123,4 +119,4 @@ class RemoteHost:
             self._process.link.hang_up(_WIND_UP_SECONDS if self._loaded else 0)
         finally:
             self._process.close()
-            shutil.rmtree(self.spool.folder, ignore_errors=True)
+            disk.remove_folder(self.spool.folder)

@@ -1,11 +1,9 @@
 """Where every interpreter that the parent spawns begins."""
 
-import gc
 import os
-import pickle
-import socket
 import sys
 
+from leakcheck.isolation import disk
 from leakcheck.isolation.forking import Forker, hazard
 from leakcheck.isolation.host import Host
 from leakcheck.isolation.inheritance import Inheritance
@@ -13,6 +11,7 @@ from leakcheck.isolation.link import Link
 from leakcheck.isolation.orders import Load
 from leakcheck.isolation.spool import STREAMS, Spool
 from leakcheck.tf.process import preload
+from leakcheck.unpatched import gc, pickle
 
 
 def main(order: bytes) -> None:
@@ -22,7 +21,9 @@ def main(order: bytes) -> None:
     if isinstance(task, Load):
         Host(task, None).live()
 
-    forker = Forker(Link(socket.socket(fileno=task)))
+    forker = Forker(Link(os.dup(0)))
+    with disk.closing(os.open(os.devnull, os.O_RDWR)) as nothing:
+        os.dup2(nothing, 0)
     while (message := forker.next_message()) is not None:
         if forker.forked:
             _become_host(message, forker.link)

@@ -4,18 +4,17 @@ A pipe would fill up, lose its tail in a crash, and stay open in whatever the te
 of that, and work on every platform.
 """
 
-import codecs
-import os
-import pickle
-import struct
-import tempfile
+from codecs import getincrementaldecoder
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
+from struct import Struct
 from typing import Any
 
+from leakcheck.isolation import disk
+from leakcheck.unpatched import SEPARATOR, pickle, system
+
 STREAMS = ("stdout", "stderr")
-_LENGTH = struct.Struct("!Q")
+_LENGTH = Struct("!Q")
 _CHUNK = 1 << 20
 
 
@@ -23,44 +22,52 @@ class Spool:
     """One folder per host. Its children use it one after another."""
 
     def __init__(self, folder: str) -> None:
-        self.folder = Path(folder)
+        self.folder = folder
 
     @classmethod
     def create(cls, within: str) -> "Spool":
-        os.makedirs(within, 0o700, exist_ok=True)  # a test may have emptied the temporary folder
-        spool = cls(tempfile.mkdtemp(dir=within))
+        with suppress(FileExistsError):
+            system.mkdir(within, 0o700)  # a test may have emptied the temporary folder
+        spool = cls(disk.new_folder(within))
         for name in (*STREAMS, "events"):
-            (spool.folder / name).touch()
+            disk.append(spool.path(name), b"")
         return spool
 
+    def path(self, name: str) -> str:
+        return self.folder + SEPARATOR + name
+
     def clear(self) -> None:
-        for path in self.folder.iterdir():
-            if path.stat().st_size:
-                os.truncate(path, 0)
+        for name in system.listdir(self.folder):
+            if self.size(name):
+                system.truncate(self.path(name), 0)
 
     def open(self, name: str) -> int:
         """Return a descriptor that appends to the file."""
-        flags = os.O_RDWR | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)
-        return os.open(self.folder / name, flags, 0o600)
+        return disk.open_to_append(self.path(name))
+
+    def size(self, name: str) -> int:
+        try:
+            return system.stat(self.path(name)).st_size
+        except FileNotFoundError:
+            return 0
 
     def sizes(self) -> list[int]:
-        return [os.stat(self.folder / name).st_size for name in STREAMS]
+        return [self.size(name) for name in STREAMS]
 
     def post(self, kind: str, payload: object = None) -> None:
         """Append an event, with how much output came before it."""
         body = pickle.dumps((kind, payload, self.sizes()))
         # Opened each time, since a test may close every descriptor that it does not know.
-        with open(self.open("events"), "ab") as events:
-            events.write(_LENGTH.pack(len(body)) + body)
+        disk.append(self.path("events"), _LENGTH.pack(len(body)) + body)
 
     def tail(self, name: str, start: int = 0, limit: int = 8192) -> str:
         """Return the end of a file as text."""
-        with suppress(OSError), open(self.folder / name, "rb") as file:
-            size = file.seek(0, os.SEEK_END)
-            file.seek(max(start, size - limit))
-            cut = "[...]" if size - limit > start else ""
-            return cut + file.read(limit).decode(errors="replace")
-        return ""
+        size = self.size(name)
+        if size <= start:
+            return ""
+        begin = max(start, size - limit)
+        cut = "[...]" if begin > start else ""
+        return cut + disk.read(self.path(name), begin, size - begin).decode(errors="replace")
 
 
 class Reader:
@@ -72,7 +79,7 @@ class Reader:
         #: Where the test's output begins. What lies before is the import's, and the parent has shown its own.
         self.starts: list[int] | None = None
         self._shown = [0, 0]
-        self._decoders = [codecs.getincrementaldecoder("utf-8")("replace") for _ in STREAMS]
+        self._decoders = [getincrementaldecoder("utf-8")("replace") for _ in STREAMS]
 
     def news(self) -> Iterator[tuple[str, Any]]:
         sizes = self._spool.sizes()
@@ -84,20 +91,17 @@ class Reader:
         yield from self._output(sizes)
 
     def _events(self) -> Iterator[tuple[str, Any, list[int]]]:
-        with open(self._spool.folder / "events", "rb") as events:
-            events.seek(self._position)
-            while len(head := events.read(_LENGTH.size)) == _LENGTH.size:
-                (length,) = _LENGTH.unpack(head)
-                if len(body := events.read(length)) < length:
-                    return
-                self._position = events.tell()
-                yield pickle.loads(body)
+        path = self._spool.path("events")
+        while len(head := disk.read(path, self._position, _LENGTH.size)) == _LENGTH.size:
+            (length,) = _LENGTH.unpack(head)
+            if len(body := disk.read(path, self._position + len(head), length)) < length:
+                return
+            self._position += len(head) + length
+            yield pickle.loads(body)
 
     def _output(self, sizes: list[int]) -> Iterator[tuple[str, str]]:
         for index, name in enumerate(STREAMS if self.starts is not None else ()):
             while (missing := sizes[index] - self._shown[index]) > 0:
-                with open(self._spool.folder / name, "rb") as file:
-                    file.seek(self._shown[index])
-                    data = file.read(min(missing, _CHUNK))
+                data = disk.read(self._spool.path(name), self._shown[index], min(missing, _CHUNK))
                 self._shown[index] += min(missing, _CHUNK)
                 yield name, self._decoders[index].decode(data)

@@ -1,11 +1,9 @@
 """The entry of a host for unittest, and for isolated functions that are simply called."""
 
 import asyncio
-import gc
 import importlib
 import importlib.util
 import inspect
-import pickle
 import sys
 import unittest
 import warnings
@@ -20,6 +18,7 @@ from leakcheck.isolation.options import IsolationError
 from leakcheck.isolation.orders import Job
 from leakcheck.isolation.portable import MAIN, PackedError, PackedWarning
 from leakcheck.tf import switches
+from leakcheck.unpatched import gc, pickle
 
 __unittest = True  # keeps these frames out of unittest's tracebacks
 

@@ -1,26 +1,23 @@
 """Runs a TestCase or a plain function in a child, and replays what happened there."""
 
-import atexit
-import os
-import pickle
 import sys
-import time
 import unittest
 import warnings
+from atexit import register as at_exit
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from leakcheck.isolation import here
-from leakcheck.isolation.decorator import options_of
-from leakcheck.isolation.options import IsolationError, Options
+from leakcheck.isolation import disk, here
+from leakcheck.isolation.options import IsolationError, Options, options_of
 from leakcheck.isolation.orders import Module, Origin
 from leakcheck.isolation.pool import Pool
 from leakcheck.isolation.portable import MAIN
 from leakcheck.isolation.unittest_child import Request, Source
 from leakcheck.isolation.watch import Listener
 from leakcheck.tf import switches
+from leakcheck.unpatched import pickle, system, time
 
 __unittest = True  # keeps these frames out of unittest's tracebacks
 
@@ -156,8 +153,10 @@ def _run(
     ):
         raise IsolationError(f"another process cannot import {name}: define it at the top level of a module")
     qualname = target.__name__ if "<locals>" in target.__qualname__ else target.__qualname__
+    has_outcome = False
 
     def listen(kind: str, payload: Any) -> None:
+        nonlocal has_outcome
         if kind in ("stdout", "stderr"):
             stream = getattr(sys, kind)
             stream.write(payload)
@@ -166,6 +165,9 @@ def _run(
             shown = payload.unpack()
             warnings.showwarning(shown.message, shown.category, shown.filename, shown.lineno)
         else:
+            has_outcome |= (
+                kind != "addSubTest" or payload[1] is not None
+            )  # a subtest that passed decides nothing
             listener(kind, payload)
 
     source = _source(target.__module__)
@@ -173,15 +175,17 @@ def _run(
     request = Request(qualname, _warning_filters(), _absl_flags_parsed(), _switches(), **what)
     if crash := _pool(origin).run(module, request, options, listen):
         raise _Crashed(str(crash))
+    if not has_outcome:
+        raise IsolationError(f"the process of {name} ended without reporting an outcome")
 
 
 def _source(name: str) -> Source:
     module = sys.modules.get(name)
     file = getattr(module, "__file__", None)
-    if file is None or not os.path.exists(file):
+    if file is None or not system.access(file, system.F_OK):
         raise IsolationError(f"another process cannot import {name}, because it is not in a file")
     package = getattr(module, "__package__", None)
-    return Source(MAIN if name == "__main__" else name, os.path.abspath(file), package, list(sys.path))
+    return Source(MAIN if name == "__main__" else name, disk.absolute(file), package, list(sys.path))
 
 
 def _warning_filters() -> list[bytes]:
@@ -203,13 +207,16 @@ def _absl_flags_parsed() -> bool:
     return flags is not None and bool(flags.is_parsed())
 
 
+def _say(text: str) -> None:
+    if sys.__stderr__ is not None:
+        sys.__stderr__.write(f"leakcheck: {text}\n")
+
+
 def _pool(origin: Origin) -> Pool:
-    if (pool := _pools.get(os.getpid())) is None:
+    if (pool := _pools.get(system.getpid())) is None:
         origin = replace(
             origin, path=[*origin.path, *(entry for entry in sys.path if entry not in origin.path)]
         )
-        pool = _pools[os.getpid()] = Pool(
-            origin, lambda text: print(f"leakcheck: {text}", file=sys.__stderr__)
-        )
-        atexit.register(pool.close)
+        pool = _pools[system.getpid()] = Pool(origin, _say)
+        at_exit(pool.close)
     return pool

@@ -2,7 +2,6 @@
 
 import math
 import signal
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -12,6 +11,7 @@ from leakcheck.isolation.ending import Crash, describe_status, read_crash
 from leakcheck.isolation.host import DUMP_SIGNAL
 from leakcheck.isolation.processes import Process
 from leakcheck.isolation.spool import Reader, Spool
+from leakcheck.unpatched import time
 
 Listener = Callable[[str, Any], None]
 

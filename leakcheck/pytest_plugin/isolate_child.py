@@ -40,7 +40,7 @@ _OVERRIDES: dict[str, object] = {
 
 @dataclass(frozen=True)
 class Invocation:
-    path: Path
+    path: str
     args: list[str]
     plugins: list[str]
     #: The parent's options as its plugins have settled them: a random seed, say.
@@ -52,7 +52,7 @@ class Invocation:
 class Request:
     address: tuple[str, ...]
     nodeid: str
-    basetemp: Path | None
+    basetemp: str | None
 
 
 def address(item: pytest.Item) -> tuple[str, ...]:
@@ -76,6 +76,7 @@ class HostSession:
     def __init__(self, invocation: Invocation, host: Host) -> None:
         self.served = False
         self._invocation = invocation
+        self._path = Path(invocation.path)
         self._host = host
         self._reached_file = False
         self._items: dict[tuple[str, ...], pytest.Item] = {}
@@ -93,17 +94,17 @@ class HostSession:
         options.update(self._invocation.options)
         options.update({name: value for name, value in _OVERRIDES.items() if name in options})
         if "log_file" in options and (options["log_file"] or config.getini("log_file")):
-            options["log_file"] = str(self._host.spool.folder / "log")
+            options["log_file"] = self._host.spool.path("log")
         if self._invocation.workerinput is not None:
             config.workerinput, config.workeroutput = self._invocation.workerinput, {}
-        path = str(self._invocation.path)
+        path = self._invocation.path
         if "[" not in path and "::" not in path:  # pytest would take these for part of a test's name
             config.args, options["pyargs"] = [path], False
         return (yield)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
-        return None if self._invocation.path.is_relative_to(collection_path) else True
+        return None if self._path.is_relative_to(collection_path) else True
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
         if isinstance(collector, pytest.File) and not self._reached_file:
@@ -133,14 +134,14 @@ class HostSession:
 
     def _index(self, items: list[pytest.Item]) -> None:
         for item in items:
-            if item.path == self._invocation.path:
+            if item.path == self._path:
                 self._items.setdefault(address(item), item)
 
     def _run(self, job: Job, relay: Relay) -> None:
         request: Request = job.test
         failures = [report.longreprtext for report in self._problems if report.failed]
         if (item := self._items.get(request.address)) is not None:
-            relay.run(item, request.basetemp)
+            relay.run(item, None if request.basetemp is None else type(self._path)(request.basetemp))
         elif failures:
             self._host.post(
                 "not found", "\n\n".join([f"{request.nodeid} cannot be collected on its own.", *failures])

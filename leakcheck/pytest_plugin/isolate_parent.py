@@ -1,6 +1,5 @@
 """Runs a pytest item in a child, and feeds what happens there to this process's hooks."""
 
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +17,7 @@ from leakcheck.pytest_plugin.isolate import requests
 from leakcheck.pytest_plugin.isolate_child import Invocation, Request, address
 from leakcheck.pytest_plugin.isolate_replay import Replay
 from leakcheck.tf.process import FRAMEWORK, imported_frameworks
+from leakcheck.unpatched import SEPARATOR, system
 
 
 class Parent:
@@ -26,6 +26,8 @@ class Parent:
         self._defaults = Options(timeout=timeout, fresh=fresh)
         self._notes: list[str] = []
         self._count = 0
+        factory = getattr(config, "_tmp_path_factory", None)
+        self._base = factory and str(factory.getbasetemp())  # now, before a fixture can fake the file system
         self._modules: dict[Path, Module] = {}
         self._pool = Pool(Origin(*start), self._notes.append)
         if config.getoption("usepdb", False) or config.getoption("trace", False):
@@ -66,6 +68,8 @@ class Parent:
             else:
                 if crash is not None:
                     replay.fail(str(crash))
+                else:
+                    replay.require_reports()
         replay.finish(nextitem)
 
     def _options(self, item: pytest.Item) -> Options:
@@ -91,24 +95,23 @@ class Parent:
                 for plugin in config.invocation_params.plugins or ()
                 if isinstance(plugin, str | ModuleType)
             ]
-            args = [os.fspath(arg) for arg in config.invocation_params.args]
+            args = [system.fspath(arg) for arg in config.invocation_params.args]
             worker = plain(getattr(config, "workerinput", None))
-            invocation = Invocation(item.path, args, plugins, options, worker)
+            invocation = Invocation(str(item.path), args, plugins, options, worker)
             name = item.nodeid.partition("::")[0] or str(item.path)
             self._modules[item.path] = Module(
                 name, f"{Invocation.__module__}:main", invocation, key=str(item.path)
             )
         return self._modules[item.path]
 
-    def _basetemp(self) -> Path | None:
+    def _basetemp(self) -> str | None:
         """Return a new base for `tmp_path`, which pytest will keep and remove with the parent's own."""
-        if (factory := getattr(self._config, "_tmp_path_factory", None)) is None:
+        if self._base is None:
             return None
         self._count += 1
-        base: Path = factory.getbasetemp()
-        if hasattr(self._config, "workerinput"):  # fixtures share files among workers in the base's parent
-            return base.with_name(f"{base.name}-isolated-{self._count}")
-        return base / f"isolated-{self._count}"
+        # Fixtures share files among xdist workers in the base's parent.
+        joint = "-" if hasattr(self._config, "workerinput") else SEPARATOR
+        return f"{self._base}{joint}isolated-{self._count}"
 
 
 class _ImportWatcher:

@@ -1,6 +1,5 @@
 """Runs one item in a child, through pytest's normal protocol, and posts what the parent has to replay."""
 
-import os
 import warnings
 from collections.abc import Callable, Generator
 from contextlib import suppress
@@ -12,12 +11,13 @@ import pytest
 
 from leakcheck.isolation.host import Host
 from leakcheck.isolation.portable import PackedWarning, plain
+from leakcheck.pytest_plugin import isolate_records
+from leakcheck.unpatched import SEPARATOR, system
 
 
 def is_conftest(plugin: object) -> bool:
-    return (
-        isinstance(plugin, ModuleType) and Path(getattr(plugin, "__file__", None) or "").name == "conftest.py"
-    )
+    file = getattr(plugin, "__file__", None) if isinstance(plugin, ModuleType) else None
+    return str(file).endswith(f"{SEPARATOR}conftest.py")
 
 
 def mute(hook: Any, whose: Callable[[object], bool]) -> None:
@@ -41,20 +41,22 @@ class Relay:
         self._running = False
         config.pluginmanager.register(self, "leakcheck-relay")
         # These see every report in the parent, and must not see it twice.
-        reporter = config.pluginmanager.get_plugin("terminalreporter")
+        reporters = config.pluginmanager.get_plugin("terminalreporter"), isolate_records.junit(config)
         for name in ("runtest_logstart", "runtest_logreport", "runtest_logfinish", "warning_recorded"):
             mute(
                 getattr(config.hook, f"pytest_{name}"),
-                lambda plugin: plugin is reporter or is_conftest(plugin),
+                lambda plugin: any(plugin is each for each in reporters) or is_conftest(plugin),
             )
         self._spool_captured_output()
+        isolate_records.take(
+            config, is_over=True
+        )  # the parent has its own of what was recorded while loading
 
     def run(self, item: pytest.Item, basetemp: Path | None) -> None:
         self._running = True
         if (factory := getattr(self._config, "_tmp_path_factory", None)) is not None:
             factory._given_basetemp, factory._basetemp = basetemp, None
-        log = self._host.spool.folder / "log"
-        before = log.stat().st_size if log.exists() else 0
+        before = self._host.spool.size("log")
         try:
             self._config.hook.pytest_runtest_protocol(item=item, nextitem=None)
         except pytest.exit.Exception as error:
@@ -90,6 +92,8 @@ class Relay:
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         hook, config = self._config.hook, self._config
+        if any(records := isolate_records.take(config, is_over=report.when == "teardown")):
+            self._host.post("records", records)
         hook.pytest_report_teststatus(
             report=report, config=config
         )  # this is what fails a test for its subtests
@@ -123,8 +127,8 @@ class Relay:
                 continue
             descriptor = self._host.spool.open(f"captured-{name}")
             if self._config.option.capture == "fd":
-                os.dup2(descriptor, file.fileno(), inheritable=False)
-                os.close(descriptor)
+                system.dup2(descriptor, file.fileno(), inheritable=False)
+                system.close(descriptor)
             elif self._config.option.capture == "sys":
                 file.write = _tee(file.write, descriptor)
 
@@ -132,7 +136,7 @@ class Relay:
 def _tee(write: Callable[[str], int], descriptor: int) -> Callable[[str], int]:
     def both(text: str) -> int:
         count = write(text)
-        os.write(descriptor, text.encode(errors="replace"))
+        system.write(descriptor, text.encode(errors="replace"))
         return count
 
     return both

@@ -1,13 +1,14 @@
 """Turns a child's events into calls of the parent's hooks, and a child's death into reports."""
 
 import sys
-import time
 from contextlib import nullcontext
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import pytest
 
+from leakcheck.pytest_plugin import isolate_records
 from leakcheck.pytest_plugin.isolate import NOTES
+from leakcheck.unpatched import time
 
 Phase = Literal["setup", "call", "teardown"]
 
@@ -32,6 +33,7 @@ class Replay:
         self._phase: Phase = "setup"
         self._began = time.time()
         self._logged: set[str | None] = set()
+        self._awaited: set[str | None] = {"setup", "teardown"}
         # Held back, since the process may yet die and the parent has fixtures of its own to tear down.
         self._teardown: pytest.TestReport | None = None
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
@@ -40,7 +42,8 @@ class Replay:
         item, config = self._item, self._item.config
         if kind in ("stdout", "stderr"):
             stream = getattr(sys, kind)
-            encoding = getattr(stream, "encoding", None) or "utf-8"
+            encoding = getattr(stream, "encoding", None)
+            encoding = encoding if isinstance(encoding, str) else "utf-8"
             stream.write(payload.encode(encoding, "backslashreplace").decode(encoding))
             stream.flush()
         elif kind == "phase":
@@ -48,6 +51,9 @@ class Replay:
                 self._release_teardown()
                 self._logged.clear()
             self._phase, self._began = payload, time.time()
+            self._awaited.add(payload)
+        elif kind == "records":
+            isolate_records.give(item, payload)
         elif kind == "report":
             is_flattened = payload.pop("is_flattened")
             report = config.hook.pytest_report_from_serializable(
@@ -57,6 +63,8 @@ class Replay:
                 report.longrepr = _Failure(report.longrepr)
             if "kwargs" in payload.get("_subtest.context", ()):  # or pytest would quote them a second time
                 object.__setattr__(report.context, "kwargs", payload["_subtest.context"]["kwargs"])
+            if "_subtest.context" not in payload:
+                self._awaited.discard(report.when)
             self._release_teardown()
             if report.when == "teardown":
                 self._teardown = report
@@ -80,8 +88,10 @@ class Replay:
         elif kind == "exit":
             pytest.exit(*payload)
         elif kind == "not found":
+            self._awaited.clear()
             self.fail(payload)
         elif kind == "skipped":
+            self._awaited.clear()
             self._log(self._report("setup", "skipped", payload))
 
     def fail(self, text: str) -> None:
@@ -92,6 +102,14 @@ class Replay:
             self._fail_teardown(text)
         else:
             self._log(self._report(self._phase, "failed", text))
+
+    def require_reports(self) -> None:
+        """Fail the first phase that had to run, and that the child has not reported on."""
+        for phase in get_args(Phase):
+            if phase in self._awaited:
+                self._phase = phase
+                self.fail("The test's process ended without reporting the outcome.")
+                return
 
     def finish(self, nextitem: pytest.Item | None) -> None:
         item = self._item
