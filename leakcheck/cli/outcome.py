@@ -20,6 +20,8 @@ class UsageError(Exception):
 class Outcome(NamedTuple):
     report: ReportData
     target_failed: bool = False
+    is_dry_run: bool = False
+    """The target was only listed or planned, so the report must not replace a real one."""
 
     @property
     def exit_code(self) -> Exit:

@@ -6,7 +6,9 @@ from collections.abc import Callable, Sequence
 
 from leakcheck.cli.outcome import UsageError
 from leakcheck.cli.terminal import Terminal
+from leakcheck.render.files import FileFormatError
 from leakcheck.render.graphviz import graph_format
+from leakcheck.render.overwriting import require_replaceable
 from leakcheck.render.report import Report
 
 _SAVERS: dict[str, Callable[[Report, str], object]] = {
@@ -19,7 +21,7 @@ _SAVERS: dict[str, Callable[[Report, str], object]] = {
 class Outputs:
     """Checks the names before the target runs, so that a slip does not cost a long run."""
 
-    def __init__(self, asked: dict[str, str | None], inputs: Sequence[str]) -> None:
+    def __init__(self, asked: dict[str, str | None], inputs: Sequence[str], baseline: str | None) -> None:
         """`asked` maps options to file names. `inputs` are saved reports, which only --json may replace."""
         self._files: list[tuple[str, str, str]] = []
         for option, name in asked.items():
@@ -27,15 +29,15 @@ class Outputs:
                 continue
             path = os.path.abspath(name)  # the target may change the current folder
             taken = [other for _, _, other in self._files] + ([] if option == "--json" else list(inputs))
+            taken += [baseline] if baseline else []
             if os.path.realpath(path) in map(os.path.realpath, taken) and path != os.devnull:
                 raise UsageError(f"{option} {name}: the command already uses that file")
             if problem := _problem(name, path):
                 raise UsageError(f"{option} {name}: {problem}")
-            if option == "--graph":
-                try:
-                    graph_format(name)
-                except ValueError as error:
-                    raise UsageError(f"--graph: {error}") from None
+            try:
+                _require_replaceable(option, name)
+            except (OSError, ValueError) as error:
+                raise UsageError(f"{option}: {error}") from None
             self._files.append((option, name, path))
 
     def save(self, report: Report, terminal: Terminal) -> bool:
@@ -44,16 +46,24 @@ class Outputs:
         for option, name, path in self._files:
             terminal.progress(f"writing {name}")
             try:
+                _require_replaceable(option, path)  # the target may have written there
                 with warnings.catch_warnings(record=True) as caught:
                     warnings.simplefilter("ignore")
                     warnings.simplefilter("always", UserWarning)
                     _SAVERS[option](report, path)
-            except OSError as error:
-                terminal.say(f"error: {option} {name}: {error.strerror or error}")
+            except (OSError, FileFormatError) as error:
+                terminal.say(f"error: {option} {name}: {getattr(error, 'strerror', None) or error}")
                 complete = False
             else:
                 terminal.say(str(caught[0].message) if caught else f"wrote {name}")
         return complete
+
+
+def _require_replaceable(option: str, path: str) -> None:
+    kind = graph_format(path) if option == "--graph" else option.removeprefix("--")
+    require_replaceable(path, kind)
+    if kind in ("svg", "png"):
+        require_replaceable(f"{path}.dot", "dot")  # what is written if Graphviz is missing
 
 
 def _problem(name: str, path: str) -> str:

@@ -20,9 +20,11 @@ def main(argv: Sequence[str]) -> Exit:
     arguments = parse_arguments(argv)
     options, baseline = _options(arguments), _baseline(arguments)
     asked = {"--json": arguments.json, "--html": arguments.html, "--graph": arguments.graph}
-    outputs = Outputs(asked, arguments.rest if arguments.kind == "reports" else [])
+    outputs = Outputs(asked, arguments.rest if arguments.kind == "reports" else [], arguments.baseline)
     terminal = Terminal(arguments.color)
     outcome = _run(arguments, options, terminal)
+    if outcome.is_dry_run:
+        return outcome.exit_code
     outcome = outcome._replace(report=_excuse(outcome.report, baseline))
     report = Report.of(outcome.report)
     terminal.show(report.to_text(color=terminal.color))

@@ -9,7 +9,7 @@ from leakcheck.cli.outcome import Outcome, UsageError
 from leakcheck.cli.terminal import Terminal
 from leakcheck.engine.options import Options
 from leakcheck.render.files import FileFormatError
-from leakcheck.render.merge import merge
+from leakcheck.render.merge import flag_unchecked, merge
 from leakcheck.render.report import Report
 from leakcheck.report import ReportData
 
@@ -34,7 +34,7 @@ def _merged(paths: Sequence[str], terminal: Terminal) -> ReportData:
     for number, path in enumerate({os.path.realpath(path): path for path in paths}.values(), start=1):
         terminal.progress(f"reading report {number} of {len(paths)}")
         try:
-            reports[path] = Report.load(path)
+            reports[path] = flag_unchecked(Report.load(path), path)
         except FileFormatError as error:
             raise UsageError(str(error)) from None
     if len(reports) == 1:

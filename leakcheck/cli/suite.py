@@ -7,6 +7,7 @@ from typing import Any
 from leakcheck.cli import program
 from leakcheck.cli.arguments import Arguments
 from leakcheck.cli.outcome import Outcome, UsageError
+from leakcheck.report import ReportData
 
 # pytest warns when a plugin's package was imported before it started, as this one has been.
 _ALREADY_IMPORTED = "ignore:Module already imported so cannot be rewritten:pytest.PytestAssertRewriteWarning"
@@ -14,8 +15,12 @@ _ALREADY_IMPORTED = "ignore:Module already imported so cannot be rewritten:pytes
 
 class _Listener:
     outcome: Any = None
+    is_dry_run = False
 
-    def pytest_unconfigure(self, config: object) -> None:
+    def pytest_unconfigure(self, config: Any) -> None:
+        from leakcheck.pytest_plugin.flags import is_dry_run
+
+        self.is_dry_run = is_dry_run(config)
         self.outcome = getattr(config, "leakcheck_outcome", None)
 
 
@@ -32,6 +37,8 @@ def run_tests(arguments: Arguments) -> Outcome:
         raise UsageError(
             f"pytest found no tests in {arguments.target}. To run it as a program, add --as script"
         )
+    if listener.is_dry_run and status != codes.USAGE_ERROR:
+        return Outcome(ReportData(arguments.target, checked=0), status != codes.OK, is_dry_run=True)
     if listener.outcome is None or status == codes.USAGE_ERROR:
         raise UsageError("pytest could not run the tests; its message is above")
     report, own_failures = listener.outcome.report, listener.outcome.own_failures

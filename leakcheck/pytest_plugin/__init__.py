@@ -40,7 +40,11 @@ class _Switch:
         if self._asked:
             from leakcheck.pytest_plugin.settings import settings_of
 
-            settings_of(config)  # wrong ones are usage errors, before any test runs
+            settings = settings_of(config)  # wrong ones are usage errors, before any test runs
+            if settings.baseline_file is not None:
+                from leakcheck.pytest_plugin.roll import Roll
+
+                config.pluginmanager.register(Roll(config, settings.baseline), "leakcheck-roll")
             self._start_results()
 
     def _start_results(self) -> None:

@@ -22,6 +22,12 @@ _LISTS = {
     "leakcheck_ignore": ("PATTERN", "excuse the chains that match this glob, or this fingerprint"),
     "leakcheck_known_holders": ("ROW", "add a known holder: 'dotted.name [library|first-use] [reason]'"),
 }
+_DRY_RUNS = ("collectonly", "setuponly", "setupplan", "showfixtures", "show_fixtures_per_test", "cacheshow")
+
+
+def is_dry_run(config: pytest.Config) -> bool:
+    """Whether pytest was asked to list or plan, and to call no test."""
+    return any(config.getoption(name, None) for name in _DRY_RUNS)
 
 
 def flag(name: str) -> str:

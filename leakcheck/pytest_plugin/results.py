@@ -5,15 +5,16 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from leakcheck.pytest_plugin import message
+from leakcheck.pytest_plugin import flags, message
 from leakcheck.pytest_plugin.settings import settings_of
 from leakcheck.pytest_plugin.summary import summary_of
 from leakcheck.pytest_plugin.tally import Tally
-from leakcheck.render.baseline import Entry, Run
+from leakcheck.render.baseline import Entry
+from leakcheck.render.baseline_update import BaselineUpdate
+from leakcheck.render.merge import flag_unchecked
+from leakcheck.render.overwriting import require_replaceable
 from leakcheck.render.report import Report
 from leakcheck.report import ReportData
-
-_FILTERS = ("keyword", "markexpr", "deselect", "lf", "stepwise", "collectonly", "setuponly", "setupplan")
 
 
 class Outcome(NamedTuple):
@@ -29,14 +30,13 @@ class Results:
         self._config = config
         self._settings = settings_of(config)
         self._tally = Tally()
-        self._run = Run(self._settings.baseline)
+        self._update = BaselineUpdate(self._settings.baseline.content)
         self._counts = Counter[str]()
         self._failed: set[str] = set()
         self._to_be_rerun: set[str] = set()
         self._report: ReportData | None = None
         self._stale: list[Entry] = []
         self._lines: list[str] = []
-        self._has_collection_errors = False
 
     def add(self, report: pytest.TestReport) -> None:
         if report.failed:
@@ -48,9 +48,8 @@ class Results:
         if report.when != "teardown" or report.nodeid in self._to_be_rerun:
             return
         news = message.unpack(report.leakcheck) if hasattr(report, "leakcheck") else None
-        self._run.saw_test(
-            report.nodeid, judged=news is not None and news.judged and _is_measured(news.reports)
-        )
+        if names := getattr(report, "leakcheck_names", None):
+            self._note_for_baseline(names, news or message.Message(judged=False))
         if news is None:
             return
         self._counts["checked" if news.judged else "not judged"] += 1
@@ -60,55 +59,71 @@ class Results:
             self._tally.add_test(part)
         for part in news.fixtures:
             self._tally.add_fixture(part)
-            self._run.saw_fixture(part.subject)
-        for part in (*news.reports, *news.fixtures):
-            for finding in part.excused:
-                if message.BY_BASELINE in finding.notes:
-                    self._run.saw_finding(finding, part.subject)
 
-    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        self._has_collection_errors |= report.failed
-
-    def _is_whole(self, session: pytest.Session, status: int) -> bool:
-        """Whether every test of each file that was run got its turn."""
-        config = self._config
-        was_cut_short = (
-            session.shouldstop or session.shouldfail or status not in (0, 1) or self._has_collection_errors
+    def _note_for_baseline(self, names: list[str], news: message.Message) -> None:
+        test, *fixture_names = names
+        fixtures = list(zip(fixture_names, news.fixtures, strict=True))
+        self._update.saw_test(
+            test,
+            judged=news.judged and not any(part.unmeasured for part in news.reports),
+            devices=frozenset(usage.device for part in news.reports for usage in part.devices),
         )
-        is_filtered = any(config.getoption(name, None) for name in _FILTERS) or any(
-            "::" in a for a in config.args
-        )
-        return not (was_cut_short or is_filtered)
+        for name, part in fixtures:
+            self._update.saw_fixture(name, judged=not part.unmeasured)
+        listed = self._settings.baseline.content.entries
+        for name, part in (*((test, part) for part in news.reports), *fixtures):
+            for finding in part.excused:  # one that `ignore` took first is not fixed either
+                if message.BY_BASELINE in finding.notes or finding.fingerprint in listed:
+                    self._update.saw_finding(finding, name)
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
-        settings, root = self._settings, self._config.rootpath
-        report = self._report = self._tally.report(
-            "the test session", settings.options.fail_on, self._counts["checked"]
-        )
+        if flags.is_dry_run(self._config) or exitstatus == pytest.ExitCode.USAGE_ERROR:
+            return
+        settings = self._settings
+        report = self._tally.report("the test session", settings.options.fail_on, self._counts["checked"])
+        if "unmeasured" in report.fail_on and not report.checked:
+            report = flag_unchecked(report, report.subject)
+            session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
+        self._report = report
         self._config.leakcheck_outcome = Outcome(report, len(self._failed))  # type: ignore[attr-defined]
-        updated = self._run.updated(root, is_whole=self._is_whole(session, exitstatus))
-        self._stale = [
-            entry for key, entry in settings.baseline.entries.items() if key not in updated.entries
-        ]
-        try:
-            if settings.json_path is not None:
-                Report.of(report).save_json(settings.json_path)
-                self._lines.append(f"Wrote the report to {settings.json_path}")
-            if settings.updates_baseline and settings.baseline_path is not None:
-                updated.save(settings.baseline_path)
-                added = len(updated.entries.keys() - settings.baseline.entries.keys())
-                self._lines.append(
-                    f"Wrote {settings.baseline_path}: {added} added, {len(self._stale)} dropped"
-                )
-        except (OSError, ValueError) as error:
-            self._lines.append(f"ERROR: {error}")
-            session.exitstatus = pytest.ExitCode.USAGE_ERROR
+        for finish in (self._save_report, self._settle_baseline):
+            try:
+                finish()
+            except (OSError, ValueError) as error:
+                self._lines.append(f"ERROR: {error}")
+                session.exitstatus = pytest.ExitCode.USAGE_ERROR
+
+    def _save_report(self) -> None:
+        if (path := self._settings.json_path) is not None and self._report is not None:
+            require_replaceable(path, "json")  # a test may have written there
+            Report.of(self._report).save_json(path)
+            self._lines.append(f"Wrote the report to {path}")
+
+    def _settle_baseline(self) -> None:
+        settings, update = self._settings, self._update
+        if (file := settings.baseline_file) is None:
+            return
+        roll: Any = self._config.pluginmanager.get_plugin("leakcheck-roll")
+        for call in roll.calls:
+            update.defined.update(call["defined"])
+            update.varying.update(call["varying"])
+            update.gone.update(call["gone"])
+        if settings.updates_baseline:
+            before, after = (baseline.entries.keys() for baseline in file.update(update.applied_to))
+            self._lines.append(
+                f"Wrote {file.path}: {len(after - before)} added, {len(before - after)} dropped"
+            )
+        else:
+            kept = update.applied_to(settings.baseline.content).entries
+            self._stale = [
+                entry for key, entry in settings.baseline.content.entries.items() if key not in kept
+            ]
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         settings = self._settings
         has_news = settings.checks_all or self._counts or self._lines
-        if self._report is None or not has_news or self._config.getoption("collectonly"):
+        if self._report is None or not (has_news or self._report.failed):
             return
         lines = [line for line in self._lines if settings.shows_summary or line.startswith("ERROR")]
         if settings.shows_summary:
@@ -116,14 +131,10 @@ class Results:
             text = summary_of(
                 self._report,
                 not_judged=self._counts["not judged"],
-                stale=[] if settings.updates_baseline else self._stale,
+                stale=self._stale,
                 verbose=self._config.get_verbosity() > 0,
                 color=terminalreporter.hasmarkup,
             )
             lines = [*text.splitlines(), *([""] if lines else []), *lines]
         for line in lines:
             terminalreporter.write_line(line)
-
-
-def _is_measured(reports: tuple[ReportData, ...]) -> bool:
-    return not any(report.unmeasured for report in reports)

@@ -1,13 +1,17 @@
 """The flags and ini keys, checked and turned into options."""
 
 from dataclasses import dataclass, replace
+from itertools import combinations
 from pathlib import Path
 
 import pytest
 
 from leakcheck.engine.options import Options, parse_fail_on
 from leakcheck.pytest_plugin import flags
+from leakcheck.pytest_plugin.naming import SessionBaseline
 from leakcheck.render.baseline import Baseline
+from leakcheck.render.baseline_file import BaselineFile
+from leakcheck.render.overwriting import require_replaceable
 from leakcheck.sizes import parse_size
 from leakcheck.tf import holders, memory, private
 
@@ -17,12 +21,13 @@ class Settings:
     checks_all: bool
     options: Options
     json_path: Path | None
-    baseline_path: Path | None
-    baseline: Baseline
+    baseline_file: BaselineFile | None
+    baseline: SessionBaseline
     updates_baseline: bool
     shows_summary: bool
 
 
+_OTHER_OUTPUTS = {"xmlpath": "--junitxml", "log_file": "--log-file", "report_log": "--report-log"}
 _KEY = pytest.StashKey[Settings]()
 
 
@@ -30,7 +35,7 @@ def settings_of(config: pytest.Config) -> Settings:
     if _KEY not in config.stash:
         try:
             config.stash[_KEY] = _read(config)
-        except (ImportError, TypeError, ValueError) as error:
+        except (ImportError, OSError, TypeError, ValueError) as error:
             raise pytest.UsageError(f"leakcheck: {error}") from None
     return config.stash[_KEY]
 
@@ -45,6 +50,22 @@ def _path(config: pytest.Config, name: str) -> Path | None:
     if path.is_dir():
         raise ValueError(f"{flags.flag(name)} names a folder, {path}; give a file")
     return path
+
+
+def _require_distinct(config: pytest.Config, ours: dict[str, Path | None]) -> None:
+    paths = dict(ours)
+    for name, flag in _OTHER_OUTPUTS.items():
+        if text := config.getoption(name, None):
+            paths[flag] = config.invocation_params.dir / Path(text).expanduser()
+    for (flag, path), (other_flag, other) in combinations(paths.items(), 2):
+        if (
+            flag in ours
+            and path
+            and other
+            and path.resolve() == other.resolve()
+            and not path.is_char_device()
+        ):
+            raise ValueError(f"{flag} and {other_flag} both name {path}; give each its own file")
 
 
 def _options(config: pytest.Config) -> Options:
@@ -85,8 +106,14 @@ def _read(config: pytest.Config) -> Settings:
         raise ValueError("--leakcheck-update-baseline needs --leakcheck-baseline=FILE")
     if path is not None and not updates and not path.exists():
         raise ValueError(f"there is no baseline at {path}; add --leakcheck-update-baseline to write it")
-    baseline = Baseline.load(path) if path is not None and path.exists() else Baseline()
+    json_path = _path(config, "leakcheck_json")
+    _require_distinct(config, {"--leakcheck-json": json_path, "--leakcheck-baseline": path})
+    if json_path is not None:
+        require_replaceable(json_path, "json")
+    file, content = None, Baseline()
+    if path is not None:
+        file = BaselineFile(path, config.rootpath, has_ini=config.inipath is not None)
+        content = file.load_or_begin() if updates else file.load()
+    baseline = SessionBaseline(content, config.rootpath)
     shows_summary = not flags.value(config, "leakcheck_no_summary")
-    return Settings(
-        checks_all, options, _path(config, "leakcheck_json"), path, baseline, updates, shows_summary
-    )
+    return Settings(checks_all, options, json_path, file, baseline, updates, shows_summary)

@@ -19,7 +19,8 @@ def summary_of(report: ReportData, *, not_judged: int, stale: list[Entry], verbo
         format_count(len(library), "library finding"),
     ]
     counts += [f"{format_count(len(peak.tests), 'test')} over a peak limit" for peak in of_kind("peak")]
-    counts.append(f"{format_count(len({entry.subject for entry in report.unmeasured}), 'test')} not measured")
+    unmeasured = {entry.subject for entry in report.unmeasured} - {report.subject}
+    counts.append(f"{format_count(len(unmeasured), 'test')} not measured")
     counts += [f"{len(report.excused):,} accepted"] * bool(report.excused)
     counts += [f"{len(once):,} built once{'' if verbose else ' (-v lists them)'}"] * bool(once)
     blocks = [f"Checked {format_count(report.checked, 'test')}: {', '.join(counts)}."]

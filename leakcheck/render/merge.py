@@ -10,9 +10,7 @@ from leakcheck.report import DEFAULT_FAIL_ON, DeviceUsage, Finding, ReportData, 
 _Pairs = tuple[tuple[str, int], ...]
 
 
-def _add(first: _Pairs, second: _Pairs) -> _Pairs:
-    totals = Counter(dict(first))
-    totals.update(dict(second))
+def _largest_first(totals: Counter[str]) -> _Pairs:
     return tuple(sorted(totals.items(), key=lambda pair: (-pair[1], pair[0])))
 
 
@@ -20,32 +18,33 @@ class _Holder:
     """The sum of one holder's findings. It shows the chain of the largest."""
 
     def __init__(self, finding: Finding) -> None:
-        self.shown = self.total = finding
-        self.tests = set(finding.tests)
+        self._findings = self._count = self._nbytes = 0
+        self._objects, self._devices, self._sites = Counter[str](), Counter[str](), Counter[str]()
+        self._tests: set[str] = set()
+        self._shown = finding
+        self.add(finding)
 
     def add(self, finding: Finding) -> None:
-        self.shown = min(self.shown, finding, key=lambda f: (-f.nbytes, -f.count, f.tests, f.chain))
-        self.tests.update(finding.tests)
-        total = self.total
-        if finding.kind == "peak":  # peaks come one after the other
-            self.total = self.shown
-            return
-        self.total = replace(
-            total,
-            count=total.count + finding.count,
-            nbytes=total.nbytes + finding.nbytes,
-            objects=_add(total.objects, finding.objects),
-            devices=_add(total.devices, finding.devices),
-            sites=_add(total.sites, finding.sites),
-        )
+        self._shown = min(self._shown, finding, key=lambda f: (-f.nbytes, -f.count, f.tests, f.chain))
+        self._tests.update(finding.tests)
+        self._findings += 1
+        self._count += finding.count
+        self._nbytes += finding.nbytes
+        self._objects.update(dict(finding.objects))
+        self._devices.update(dict(finding.devices))
+        self._sites.update(dict(finding.sites))
 
     def finding(self) -> Finding:
-        shown = self.shown
-        if shown is self.total and not self.tests:
+        shown = replace(self._shown, tests=tuple(sorted(self._tests)))
+        if self._findings == 1 or shown.kind == "peak":  # peaks come one after the other
             return shown
-        tests = tuple(sorted(self.tests))
         return replace(
-            self.total, chain=shown.chain, hint=shown.hint, notes=shown.notes, rate=shown.rate, tests=tests
+            shown,
+            count=self._count,
+            nbytes=self._nbytes,
+            objects=_largest_first(self._objects),
+            devices=_largest_first(self._devices),
+            sites=_largest_first(self._sites),
         )
 
 
@@ -114,6 +113,13 @@ class Merger:
             checked=self._checked,
             notes=tuple(sorted(self._notes)),
         )
+
+
+def flag_unchecked(report: ReportData, subject: str) -> ReportData:
+    """Count a run that checked nothing as not measured. Its zero would vanish in a sum."""
+    if report.checked or report.unmeasured:
+        return report
+    return replace(report, unmeasured=(Unmeasured(subject, "It checked nothing."),))
 
 
 def merge(reports: Iterable[ReportData], subject: str) -> ReportData:

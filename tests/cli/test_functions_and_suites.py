@@ -113,3 +113,9 @@ def test_a_call_that_fails_is_not_counted_into_the_one_before(report, write):
         "import tensorflow as tf\nL = []\ndef step():\n    L.append(tf.ones([4]) * 2)\n    assert len(L) < 10",
     )
     assert [leak.rate for leak in report("steps:step").report.failures] == [Rate("call", 1, 16)]
+
+
+def test_listing_tests_saves_no_report(report, write):
+    write("test_it.py", "def test_it(): pass")
+    result = report("test_it.py", "--collect-only")
+    assert (result.returncode, result.report) == (0, None)

@@ -204,3 +204,31 @@ def test_a_merged_page_does_not_call_a_script_a_test(folder):
     main(["report", "1.json", "3.json", "--html", "a.html"])
     page = (folder / "a.html").read_text()
     assert "<h3>2 tests</h3>" in page and "<h3>From</h3>" in page and "1 test<" not in page
+
+
+def test_a_baseline_excuses_no_peak(folder):
+    peak = replace(finding("<peak on CPU:0>", count=1), kind="peak")
+    Report("shard", (peak,)).save_json("3.json")
+    entries = [{"fingerprint": peak.fingerprint}]
+    (folder / "baseline").write_text(
+        json.dumps({"format": "leakcheck-baseline", "version": 1, "entries": entries})
+    )
+    assert main(["report", "3.json", "--baseline", "baseline"]) == 1
+
+
+def test_a_shard_that_checked_nothing_is_not_measured():
+    Report("idle", checked=0).save_json("idle.json")
+    assert main(["report", "idle.json", "clean.json", "--json", "all.json"]) == 0
+    for names, code in (("idle.json", 1), ("clean.json idle.json", 1), ("all.json", 1), ("clean.json", 0)):
+        assert main(["report", *names.split(), "--fail-on", "unmeasured"]) == code
+
+
+@pytest.mark.parametrize(
+    "output", ["--json a", "--html a", "--graph a.dot", "--graph a.svg", "--graph a.png"]
+)
+def test_an_output_replaces_only_an_empty_file_or_its_own_kind(folder, capsys, output):
+    command, path = ["report", "1.json", *output.split()], folder / output.split()[1]
+    path.write_text(mine := "<html><svg>digraph {}</svg></html>")
+    assert (main(command), path.read_text(), capsys.readouterr().out) == (2, mine, "")
+    path.write_text("")
+    assert (main(command), main(command)) == (1, 1)

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from leakcheck.render.baseline import Baseline, Entry, Run
+from leakcheck.render.baseline import Baseline, Entry
 from leakcheck.report import Finding
 from leakcheck.sizes import format_size, parse_size
 
@@ -64,24 +64,6 @@ def test_any_value_in_any_field(field, value):
         assert str(error).startswith(("it", "entry", "the"))
     else:
         assert all(isinstance(text, str) for entry in entries for text in (*entry[:3], *entry.tests))
-
-
-@pytest.mark.parametrize(
-    ("ran", "is_whole", "kept"),
-    [
-        ({"t.py::a": True}, False, ("t.py::b",)),
-        ({"t.py::a": True, "t.py::b": False}, True, ("t.py::b",)),  # skipped or failed
-        ({"t.py::a": True}, True, None),  # deleted
-        ({"u.py::c": True}, True, ("t.py::a", "t.py::b")),
-    ],
-)
-def test_an_update_drops_only_what_the_run_disproves(tmp_path, ran, is_whole, kept):
-    (tmp_path / "t.py").touch()
-    run = Run(Baseline.from_dict(VERSION_1))
-    for test, judged in ran.items():
-        run.saw_test(test, judged=judged)
-    entry = run.updated(tmp_path, is_whole=is_whole).entries.get("0123abcd")
-    assert (entry and entry.tests) == kept
 
 
 @pytest.mark.parametrize(
