@@ -3,12 +3,13 @@
 import contextlib
 import unittest
 from collections.abc import Iterable
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
+from leakcheck.engine import runners
 from leakcheck.engine.caller import Caller
 from leakcheck.engine.errors import place_of
 from leakcheck.engine.options import PARSERS, Options, suggestion, with_options
-from leakcheck.engine.runners import has_failed
 from leakcheck.engine.runs import Runs
 from leakcheck.heap import collector
 from leakcheck.heap.marks import Mark, open_mark
@@ -44,6 +45,12 @@ def _options_of(owner: object, name: str) -> Options:
     return with_options(Options(), given, name, PARSERS)
 
 
+def _item_of(case: object) -> Any:
+    """Return the pytest item that is running `case`, or None."""
+    item = runners.running_item()
+    return item if runners.instance_of(item) is case else None
+
+
 class _Cleanup(Own):
     """Gives the memory of a finished test back."""
 
@@ -62,10 +69,20 @@ class _Cleanup(Own):
             self._mark = open_mark(kinds.kinds().memory)
 
     def run(self, case: object, *, failed: bool) -> None:
+        try:
+            with contextlib.suppress(collector.UnmeasurableError):
+                self._session.clear()
+        finally:
+            # pytest has yet to run the debugger and to tear the fixtures down, and both may use the attributes.
+            if finalizers := runners.finalizers_of(_item_of(case)):
+                finalizers.insert(0, partial(self._free, case, failed))
+            else:
+                self._free(case, failed)
+
+    def _free(self, case: object, failed: bool) -> None:
         with contextlib.suppress(collector.UnmeasurableError), contextlib.ExitStack() as stack:
             if self._mark is not None:
                 stack.callback(self._mark.close)
-            self._session.clear()
             kinds.clear_caches()
             if self._mark is not None and self._mark.new_objects(kinds.kinds().memory):
                 for name in set(vars(case)) - self._attributes:
@@ -151,15 +168,30 @@ class LeakCheckMixin(_Base):  # type: ignore[valid-type,misc]
             self._leakcheck.torn_down = True
 
     def doCleanups(self) -> Any:
-        passed = super().doCleanups()
         progress = self._leakcheck
-        if progress is None or not progress.torn_down or has_failed(self):
+        if progress is not None and progress.torn_down and not runners.has_failed(self):
+            # No debugger will look at a test that passed, and the verdict must come after tearDown.
+            teardown = runners.take_postponed_teardown(_item_of(self))
+            if teardown is not None:
+                self.tearDown = teardown
+                self.addCleanup(teardown)
+        passed = super().doCleanups()
+        if progress is None or not progress.torn_down or runners.has_failed(self):
             return passed
         # As a last clean-up, so that unittest reports what it raises as this test's failure.
         progress.torn_down, progress.passed = False, progress.runs is None
         if progress.runs is not None:
             self.addCleanup(self._leakcheck_judge, progress, progress.runs)
         return super().doCleanups()
+
+    def _callCleanup(self, function: Any, /, *args: Any, **kwargs: Any) -> None:
+        __tracebackhide__ = True
+        if getattr(function, "__func__", None) is LeakCheckMixin._leakcheck_judge:
+            function(
+                *args
+            )  # IsolatedAsyncioTestCase would enter its context, which a warm-up must enter itself
+        else:
+            super()._callCleanup(function, *args, **kwargs)
 
     def _leakcheck_judge(self, progress: _Progress, runs: Runs) -> None:
         __tracebackhide__ = True

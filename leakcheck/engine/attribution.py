@@ -2,6 +2,7 @@
 
 import types
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from leakcheck.engine.options import Options
@@ -25,8 +26,8 @@ class KnownQuery(Query):
         self.hidden = kinds.hidden_members()
         self.rows: dict[int, KnownHolder] = {}
 
-    def add_known_holders(self) -> None:
-        for holder, row in holders.global_holders():
+    def add_known_holders(self, *, whole_heap: bool) -> None:
+        for holder, row in holders.global_holders(whole_heap=whole_heap):
             self.add_known(holder, row)
 
     def add_known(self, holder: object, row: KnownHolder) -> None:
@@ -88,6 +89,7 @@ class Attribution(Own):
         self._owner_rows = holders.owner_rows()
         self._wholes = kinds.kinds().wholes
         self._traces: dict[int, list[str]] = {}
+        self._piles: dict[int, bool] = {}
         self._by_type: dict[int, tuple[bool, list[KnownHolder]]] = {}
         self.claims = self._group(targets, *self._descend(set(targets)))
 
@@ -180,7 +182,7 @@ class Attribution(Own):
         row = crossing.row
         if row.variables_only and not any(weigh.noun(objects[member]) == "variable" for member in members):
             return "leak", None, []
-        if row.is_replaced and self._joins_older_tensors(subject):
+        if row.is_replaced and self._has_piled_up(self.forest.parents[subject]):
             return "leak", None, []
         if row is not known.TRACES:
             return row.kind, row, []
@@ -191,12 +193,18 @@ class Attribution(Own):
         retraces = len(traces) > 1 and not functions.is_library_function(function)
         return "leak" if retraces else row.kind, row, traces
 
-    def _joins_older_tensors(self, subject: int) -> bool:
-        container = self.forest.objects[self.forest.parents[subject]]
-        if not plain.is_a(container, list):
-            return False
-        ours = {id(self.forest.objects[node]) for node in self.forest.targets}
-        return any(weigh.noun(item) == "tensor" and id(item) not in ours for item in list.__iter__(container))
+    def _has_piled_up(self, node: int) -> bool:
+        """Whether a list has older tensors beside the new ones, or more than one call would leave."""
+        if node not in self._piles:
+            container = self.forest.objects[node]
+            items = list.__iter__(container) if plain.is_a(container, list) else ()
+            tensors = {id(item) for item in items if weigh.noun(item) == "tensor"}
+            self._piles[node] = len(tensors) > known.MOST_FROM_ONE_CALL or not tensors <= self._target_ids
+        return self._piles[node]
+
+    @cached_property
+    def _target_ids(self) -> set[int]:
+        return {id(self.forest.objects[node]) for node in self.forest.targets}
 
     def _end_of_chain(self, subject: int, crossing: Crossing | None) -> int:
         """A chain ends at a long-lived function, graph or optimizer too: their insides mean nothing to the user."""

@@ -1,15 +1,18 @@
 """What a front end knows of the code around a check: which references are exempt, and which are not."""
 
+import builtins
 import dis
 import sys
 import types
+from collections.abc import Iterator
 from typing import Any
 
-from leakcheck.engine import runners
+from leakcheck.engine import event_loops, patches, runners
+from leakcheck.engine.attribution import KnownQuery
 from leakcheck.heap import plain
 from leakcheck.heap.own import Own
 from leakcheck.heap.search import Level, Query
-from leakcheck.heap.stacks import local_variables
+from leakcheck.heap.stacks import local_variables, module_of, outward
 from leakcheck.unpatched import gc
 
 
@@ -49,15 +52,15 @@ class Caller(Own):
         cases = runners.running_cases()[:1]
         return any(map(runners.has_failed, cases)) or (item is not None and runners.has_failed_subtests(item))
 
-    def add_to(self, query: Query, *, whole_heap: bool) -> None:
+    def add_to(self, query: KnownQuery, *, whole_heap: bool) -> None:
         item = self.item or runners.running_item()
-        instances = [self.instance, *runners.running_cases(), item, plain.attribute(item, "_instance")]
+        if self.item is not None:
+            self._add_kept_by_pytest(query, whole_heap)
+        instances = [self.instance, *runners.running_cases(), runners.instance_of(item)]
         if self.block is not None and self.block.f_code.co_name.startswith("test"):
             instances.append(plain.unwrap_cell(local_variables(self.block).get("self")))
-        for instance in instances:
+        for instance in (*instances, item):
             _add_exempt(query, instance, "<test>")
-        for value in runners.patched_values(item):
-            _add_exempt(query, value, "<patch>")
         _add_exempt(query, plain.loaded("warnings._showwarnmsg_impl"), "<recorded warnings>")
         for name in ("last_value", "last_traceback"):  # a runner keeps the last failure there, for debuggers
             _add_exempt(query, vars(sys).get(name), f"sys.{name}")
@@ -66,15 +69,55 @@ class Caller(Own):
         query.barriers.append((runners.record_types(), Level.EXEMPT))
         query.frame_level = _FrameLevels(self.block, self.item is not None or self._is_the_test(item))
         if whole_heap:
-            self._add_long_lived(query, item)
+            fixtures = runners.active_fixtures(item) if self.fixtures is None else self.fixtures
+            self._add_long_lived(query, fixtures)
+            self._add_released(query, item, [each for each in instances if each is not None], fixtures)
+        elif monkeypatch := (getattr(item, "funcargs", None) or {}).get("monkeypatch"):
+            patches.exempt(query, [monkeypatch])
+
+    def _add_kept_by_pytest(self, query: KnownQuery, whole_heap: bool) -> None:
+        for holder, row in runners.kept_for_session(self.item):
+            query.add_known(holder, row)
+        for holder, row in runners.shared_by_session(self.item) if whole_heap else ():
+            query.add_known(holder, row)
+        for part in runners.dropped_by_item(self.item):
+            _add_exempt(query, part, "<test>")
+
+    def _add_released(self, query: Query, item: Any, instances: list[Any], fixtures: list[Any]) -> None:
+        """Exempt what modules lead to now, but will not once the test is torn down."""
+        query.barriers.append((patches.patcher_types(), Level.EXEMPT))
+        if runners.is_in_doctest(item):
+            query.add_cut(builtins, vars(builtins).get("_"), Level.EXEMPT)
+        if self.item is not None:  # it has been torn down
+            return
+        own = [each for each in fixtures if each.scope == "function" and each.cached_result is not None]
+        steps = [self.block, *runners.finalizers_of(item), *(f for each in own for f in each._finalizers)]
+        steps += (step for instance in instances for step in runners.teardown_steps(instance))
+        steps += (frame for frame in outward(sys._getframe()) if module_of(frame) in patches.MOCK_MODULES)
+        entered = patches.in_with_statements(self._long_lived_values(instances, fixtures))
+        patches.exempt(query, [*patches.undone_by(steps), *entered])
+
+        values = [each.cached_result[0] for each in own]
+        values += (plain.attribute(instance, "_asyncioRunner") for instance in instances)
+        for part in (*event_loops.last_handles(), *event_loops.closed_after_test(values)):
+            _add_exempt(query, part, "<event loop>")
+
+    def _long_lived_values(self, instances: list[Any], fixtures: list[Any]) -> Iterator[Any]:
+        """Yield the places where a patch that outlasts the test is kept."""
+        yield plain.loaded("unittest.case._module_cleanups")
+        yield from ((each.cached_result, each._finalizers) for each in fixtures if each.scope != "function")
+        namespaces = [plain.class_members(cls) for each in instances for cls in plain.lineage(type(each))]
+        namespaces += (vars(sys.modules.get(type(each).__module__, builtins)) for each in instances)
+        namespaces.append(self.block.f_globals if self.block else getattr(self.function, "__globals__", {}))
+        for namespace in namespaces:
+            yield from (value for value in list(namespace.values()) if type(value) is not types.FunctionType)
 
     def _is_the_test(self, item: Any) -> bool:
         name = getattr(self.function, "__name__", None)
         return item is not None and name is not None and getattr(item, "originalname", None) == name
 
-    def _add_long_lived(self, query: Query, item: Any) -> None:
+    def _add_long_lived(self, query: Query, fixtures: list[Any]) -> None:
         """Name what outlives the test but is reached only through the runner or through exempt frames."""
-        fixtures = runners.active_fixtures(item) if self.fixtures is None else self.fixtures
         for name, value in runners.held_by_wide_fixtures(fixtures):
             if gc.is_tracked(value) and not plain.is_a(value, (types.ModuleType, *runners.record_types())):
                 query.add_root(value, Level.HELD, f"<fixture {name}>")

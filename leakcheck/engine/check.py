@@ -17,7 +17,7 @@ from leakcheck.heap.collector import UnmeasurableError, instances
 from leakcheck.heap.marks import Mark, open_mark
 from leakcheck.heap.own import Own
 from leakcheck.report import Chain, Finding, Link, ReportData, Unmeasured, fingerprint_of
-from leakcheck.tf import graphs, kinds, private, sites, state
+from leakcheck.tf import backends, graphs, kinds, private, sites, state
 from leakcheck.unpatched import thread_id
 
 
@@ -155,9 +155,8 @@ class Check(Own):
             if self._mark is None or self._unmeasured or self.lent.unmeasured:
                 raise UnmeasurableError(self._unmeasured or self.lent.unmeasured)
             changes = self._changes()
-            if not (
-                changes or self.probes or self.lent.by_import or self._mark.new_objects(kinds.suspects())
-            ):
+            has_news = changes or self.probes or self.lent.by_import or backends.unseen()
+            if not (has_news or self._mark.new_objects(kinds.suspects())):
                 return None
             return None if caller.has_failed() else self._judge(self._mark, caller, changes)
         except Exception as error:  # a fault of ours must not pass for the test's, nor for a verdict
@@ -175,13 +174,14 @@ class Check(Own):
             self.wants_another_run |= self.probes.pop().wants_another_run
         verdict = survey.verdict() if options.tensors else CLEAN
         self._hand_over(verdict)
-        if not (verdict.findings or verdict.excused or changes or measured):
+        unseen = backends.unseen()
+        if not (verdict.findings or verdict.excused or changes or measured or unseen):
             return None
 
         # A probe repeats the findings that explain its bytes.
         findings = list(dict.fromkeys([*verdict.findings, *(f for part in measured for f in part.findings)]))
         excused = list(dict.fromkeys([*verdict.excused, *(f for part in measured for f in part.excused)]))
-        reasons = [entry.reason for part in measured for entry in part.unmeasured]
+        reasons = [unseen] * bool(unseen) + [entry.reason for part in measured for entry in part.unmeasured]
         for change in changes:
             (excused if options.ignores(change.fingerprint, change.holder) else findings).append(change)
         if self._overlapped and (doubtful := [f for f in findings if f.kind in ("leak", "growth", "peak")]):

@@ -8,6 +8,7 @@ from typing import Any
 
 from leakcheck.engine.options import Options
 from leakcheck.heap.collector import UnmeasurableError
+from leakcheck.heap.signals import reraise_from_handler
 from leakcheck.render.report import Report
 from leakcheck.render.text import render_report
 from leakcheck.report import ReportData, Unmeasured
@@ -39,7 +40,8 @@ class NotMeasuredWarning(UserWarning):
 
 
 def reason_for(error: Exception) -> str:
-    """Say why a check that raised `error` has no verdict."""
+    """Say why a check that raised `error` has no verdict. What a signal handler raised is raised again."""
+    reraise_from_handler(error)
     if isinstance(error, UnmeasurableError):
         return str(error)
     if isinstance(error, MemoryError):

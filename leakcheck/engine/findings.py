@@ -8,8 +8,8 @@ from leakcheck.engine.hints import OLD_GRAPH, hint_for
 from leakcheck.heap import plain
 from leakcheck.heap.own import Objects, Own
 from leakcheck.report import Finding, fingerprint_of
-from leakcheck.tf import sites, weigh
-from leakcheck.tf.known import KnownHolder
+from leakcheck.tf import functions, sites, weigh
+from leakcheck.tf.known import SWISH, KnownHolder
 from leakcheck.tf.private import need
 
 TRACED_FOR = "Traced for "
@@ -45,6 +45,8 @@ class Describer(Own):
             notes += [f"{TRACED_FOR}({arguments})" for arguments in dict.fromkeys(claim.traces[:_MAX_TRACES])]
         if claim.row is not None:
             hint = known_hint(claim, claim.row, kind)
+            if any(functions.is_swish_gradient(objects[node]) for node in chains.path(end)):
+                hint += f" {SWISH}"
         elif end not in claim.subjects[end] and plain.is_a(objects[end], need("Graph")):
             hint = OLD_GRAPH
         else:
@@ -80,7 +82,7 @@ def known_hint(claim: Claim, row: KnownHolder, kind: str) -> str:
     if kind == "leak" and claim.traces:
         times = f"{len(claim.traces)} times" if len(claim.traces) > 1 else "again after the warm-up"
         return f"It was traced {times}, and keeps every trace. {row.way_out}"
-    return f"{row.reason}{' But this grew after the warm-up.' * (kind == 'leak')} {row.way_out}".strip()
+    return f"{row.reason}{' But this was made after the warm-up.' * (kind == 'leak')} {row.way_out}".strip()
 
 
 def largest_subject(attribution: Attribution, claim: Claim) -> int:

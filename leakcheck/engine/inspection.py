@@ -14,7 +14,7 @@ from leakcheck.heap.search import Level, Query, Scope, search
 from leakcheck.render.merge import combined
 from leakcheck.render.report import Report
 from leakcheck.report import CENSUS, Chain, Finding, Link, ReportData, Unmeasured
-from leakcheck.tf import functions, graphs, kinds, private, weigh
+from leakcheck.tf import backends, functions, graphs, kinds, private, weigh
 
 
 @functions.unconverted
@@ -64,6 +64,7 @@ def census() -> Report:
     """Return all live tensors, variables and graphs by holder, largest first."""
     private.require_installed()
     try:
-        return Report.of(ReportData(CENSUS, combined(_live_findings())))
+        gaps = (Unmeasured(CENSUS, reason),) if (reason := backends.unseen()) else ()
+        return Report.of(ReportData(CENSUS, combined(_live_findings()), unmeasured=gaps))
     except collector.UnmeasurableError as error:
         return Report.of(ReportData(CENSUS, unmeasured=(Unmeasured(CENSUS, str(error)),)))

@@ -3,6 +3,7 @@
 import mmap
 import sys
 
+from leakcheck.heap.signals import reraise_from_handler
 from leakcheck.unpatched import read_file
 
 
@@ -14,7 +15,8 @@ def process_memory() -> int | None:
     if sys.platform == "linux":
         try:
             _, resident, shared, *_ = map(int, read_file("/proc/self/statm").split())
-        except (OSError, ValueError):
+        except (OSError, ValueError) as error:
+            reraise_from_handler(error)
             return None
         return (resident - shared) * mmap.PAGESIZE
     else:

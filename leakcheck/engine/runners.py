@@ -1,14 +1,15 @@
-"""What test runners hold. None of it is the test's leak: the runner lets go of it when the test is over."""
+"""What test runners hold. What they let go of after the test is exempt, and what they keep is `library`."""
 
 import functools
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from leakcheck.heap import plain
 from leakcheck.heap.collector import instances
 from leakcheck.heap.stacks import local_variables, module_of, outward
+from leakcheck.tf.known import KnownHolder
 
 _MODULES = (
     *("_pytest.", "pluggy.", "pytest_", "xdist.", "unittest.", "absl.testing.", "contextlib", "leakcheck."),
@@ -29,6 +30,18 @@ _RECORDS = (
     "unittest.result.TestResult",
     "unittest.suite.BaseTestSuite",
 )
+_TEARDOWNS = ("tearDown", "asyncTearDown", "teardown_method")
+_KEEP_NUMBERS = "Store float(x) or x.numpy(), not the tensor, or remove it when it has served."
+_ITEM = KnownHolder(
+    "<pytest item>",
+    "library",
+    "pytest keeps every test's node, with its recorded properties and its stash, until the session ends.",
+    _KEEP_NUMBERS,
+)
+_CONFIG, _SESSION, _COLLECTOR = (
+    KnownHolder(f"<pytest {name}>", "library", f"pytest keeps its {name} until the run ends.", _KEEP_NUMBERS)
+    for name in ("config", "session", "collector")
+)
 
 
 def is_runner_frame(frame: types.FrameType) -> bool:
@@ -44,7 +57,7 @@ def record_types() -> tuple[type, ...]:
     return plain.loaded_types(*_RECORDS)
 
 
-def _locals_of(module: str, function: str, name: str) -> Iterator[Any]:
+def locals_of(module: str, function: str, name: str) -> Iterator[Any]:
     for frame in outward(sys._getframe(1)):
         if frame.f_code.co_name == function and module_of(frame) == module:
             yield plain.unwrap_cell(local_variables(frame).get(name))
@@ -52,12 +65,12 @@ def _locals_of(module: str, function: str, name: str) -> Iterator[Any]:
 
 def running_item() -> Any:
     """Return the pytest item that this thread is running, or None."""
-    return next(_locals_of("_pytest.runner", "call_and_report", "item"), None)
+    return next(locals_of("_pytest.runner", "call_and_report", "item"), None)
 
 
 def running_cases() -> list[Any]:
     """Return the unittest cases that this thread is running, innermost first."""
-    return list(_locals_of("unittest.case", "run", "self"))
+    return list(locals_of("unittest.case", "run", "self"))
 
 
 def has_failed(case: Any) -> bool:
@@ -69,22 +82,75 @@ def has_failed(case: Any) -> bool:
 
 
 def has_failed_subtests(item: Any) -> bool:
-    key = plain.loaded("_pytest.subtests.failed_subtests_key")
-    return key is not plain.MISSING and item.config.stash.get(key, {}).get(item.nodeid, 0) > 0
+    for module in ("_pytest.subtests", "pytest_subtests.plugin"):
+        counts = item.config.stash.get(plain.loaded(f"{module}.failed_subtests_key"), {})
+        if counts.get(item.nodeid) or counts.get(getattr(item, "id", None)):  # pytest 9.2 goes by the id
+            return True
+    return False
 
 
-def patched_values(item: Any) -> Iterator[Any]:
-    """Yield what `mock.patch` decorators and the monkeypatch fixture have put in place until the test ends."""
-    for mocks in _locals_of("unittest.mock", "patched", "newargs"):
-        yield from (
-            mock for mock in mocks or () if plain.is_a(mock, plain.loaded("unittest.mock.NonCallableMock"))
-        )
-    monkeypatch = (getattr(item, "funcargs", None) or {}).get("monkeypatch")
-    for owner, name, _ in getattr(monkeypatch, "_setattr", ()):
-        yield plain.attribute(owner, name)
-    for mapping, key, _ in getattr(monkeypatch, "_setitem", ()):
-        if type(mapping) is dict:
-            yield mapping.get(key)
+def instance_of(item: Any) -> Any:
+    """Return the instance of the test's class that a pytest item has now, or None."""
+    for found in (
+        plain.attribute(item, "_instance"),
+        plain.attribute(plain.attribute(item, "_obj"), "__self__"),
+    ):
+        if found is not None and found is not plain.MISSING and not plain.is_a(found, type):
+            return found
+    return None
+
+
+def kept_for_session(item: Any) -> Iterator[tuple[Any, KnownHolder]]:
+    """Yield what pytest keeps of a test that it has torn down. It has dropped a unittest case by then."""
+    if (instance := instance_of(item)) is not None:
+        reason = "pytest keeps the instance of every test in a plain class until the session ends."
+        way_out = "Add `def teardown_method(self): vars(self).clear()`, or take the values from a fixture."
+        name = f"<instance of {type(instance).__module__}.{type(instance).__qualname__}>"
+        yield instance, KnownHolder(name, "library", reason, way_out)
+    yield item, _ITEM
+
+
+def shared_by_session(item: Any) -> Iterator[tuple[Any, KnownHolder]]:
+    yield from ((item.config, _CONFIG), (item.session, _SESSION))
+    yield from ((node, _COLLECTOR) for node in item.listchain()[1:-1])
+
+
+def dropped_by_item(item: Any) -> Iterator[Any]:
+    """Yield the parts of a pytest item that do not outlast its test."""
+    yield plain.attribute(item, "funcargs")
+    yield item.stash.get(plain.loaded("_pytest.logging.caplog_records_key"), None)
+
+
+def is_in_doctest(item: Any) -> bool:
+    return plain.is_a(item, plain.loaded_types("_pytest.doctest.DoctestItem")) or any(
+        module_of(frame) == "doctest" for frame in outward(sys._getframe())
+    )
+
+
+def finalizers_of(item: Any) -> list[Any]:
+    """Return pytest's own list of what tears `item` down. It runs from the end."""
+    stack = plain.attribute(plain.attribute(plain.attribute(item, "session"), "_setupstate"), "stack")
+    return stack[item][0] if type(stack) is dict and item in stack else []
+
+
+def teardown_steps(instance: Any) -> Iterator[Any]:
+    """Yield a test instance's clean-ups and teardown methods, each with the attributes that it can use."""
+    state = dict(plain.attributes(instance) or {})
+    cleanups = state.pop("_cleanups", ())
+    yield from cleanups
+    methods = (plain.class_members(cls).get(n) for cls in plain.lineage(type(instance)) for n in _TEARDOWNS)
+    functions = (*methods, *(getattr(cleanup[0], "__func__", cleanup[0]) for cleanup in cleanups))
+    for function in functions:
+        if type(function) is types.FunctionType:
+            yield function, [state.get(name) for name in function.__code__.co_names]
+
+
+def take_postponed_teardown(item: Any) -> Callable[[], None] | None:
+    """Under --pdb, pytest puts a case's `tearDown` off until after the debugger. Relieve it of that."""
+    teardown = getattr(item, "_explicit_tearDown", None)
+    if teardown is not None:
+        item._explicit_tearDown = None
+    return teardown
 
 
 def active_fixtures(item: Any) -> list[Any]:

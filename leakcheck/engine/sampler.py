@@ -12,10 +12,11 @@ from leakcheck.engine.snapshot import Holder, Holding, Snapshot
 from leakcheck.engine.trend import MIN_SAMPLES
 from leakcheck.heap import collector
 from leakcheck.heap.own import Objects, Own
+from leakcheck.heap.signals import reraise_from_handler
 from leakcheck.heap.weakset import WeakObjects
 from leakcheck.render.amounts import format_count
 from leakcheck.report import ReportData, Unmeasured
-from leakcheck.tf import kinds, sampled
+from leakcheck.tf import backends, kinds, sampled
 from leakcheck.unpatched import time
 
 _CLOSEST = 1.03  # samples are at least this factor apart, so a run of weeks keeps a few hundred
@@ -153,7 +154,8 @@ class Sampler(Own):
         """Take a sample and judge the run so far. `advice` says how to get more samples."""
         report = ReportData(subject, fail_on=self._options.fail_on, checked=0)
         if not sampled.is_imported():
-            return replace(report, unmeasured=(Unmeasured(subject, "It never imported TensorFlow."),))
+            reason = backends.unseen() or "It never imported TensorFlow."
+            return replace(report, unmeasured=(Unmeasured(subject, reason),))
         try:
             if lists_all:  # the program is over, and what these caches hold is nothing to it
                 kinds.clear_caches()
@@ -166,7 +168,7 @@ class Sampler(Own):
             report = run.report(subject, snapshot.others(run.growing), lists_all=lists_all, settled=settled)
         except Exception as error:
             return replace(report, unmeasured=(Unmeasured(subject, _reason(error)),))
-        gaps = list(self._gauges.gaps)
+        gaps = [*filter(None, [backends.unseen()]), *self._gauges.gaps]
         advice = self._failure or advice
         if self.sample_count < MIN_SAMPLES:
             taken = format_count(self.sample_count, "sample")
@@ -186,6 +188,7 @@ def _size(holdings: dict[Holder, Holding]) -> int:
 
 
 def _reason(error: Exception) -> str:
+    reraise_from_handler(error)
     if isinstance(error, collector.UnmeasurableError):
         return str(error)
     return f"Sampling failed with {type(error).__name__}: {str(error)[:200]}"

@@ -16,6 +16,7 @@ from leakcheck.engine.attribution import Attribution, Claim, KnownQuery
 from leakcheck.engine.findings import Describer
 from leakcheck.engine.options import Options
 from leakcheck.engine.recorded import Recorded, recorded_on_tapes
+from leakcheck.engine.tracer import MAX_SEARCHES, excuse_ignored
 from leakcheck.heap import collector, plain
 from leakcheck.heap.chains import Chains
 from leakcheck.heap.own import Objects, Own
@@ -71,14 +72,29 @@ class Snapshot(Own):
             self._search_near(ended_frames)
 
     def _search_near(self, frames: Objects) -> None:
-        query = _query()
+        query = _query(whole_heap=False)
         for frame in frames:
             query.add_root(frame, Level.HELD, f"{module_of(frame)}.{plain.shorten(frame.f_code.co_name)}()")
         query.keep_out(_library_namespaces())
-        forest = search(self.rest, query, Scope.REACHABLE)
+        forest = self._search(self.rest, query, Scope.REACHABLE)
         levels = forest.levels
         self._parts.append(_Part(forest, query, [n for n in forest.targets if levels[n] == Level.HELD], True))
         self.rest = Objects(forest.objects[n] for n in forest.targets if levels[n] != Level.HELD)
+
+    def _search(self, objects: Objects, query: KnownQuery, scope: Scope) -> Forest:
+        """Search again past each ignored holder, which must not hide another. Its objects are then not near."""
+        done: set[tuple[int, int]] = set()
+        for _ in range(MAX_SEARCHES):
+            forest, count = search(objects, query, scope), len(done)
+            if self._options.ignore:
+                held = [node for node in forest.targets if forest.levels[node] == Level.HELD]
+                found = self._attribute(_Part(forest, query, held, False), lambda item: False)
+                for claim in found.claims:
+                    if claim.ignored:
+                        excuse_ignored(found, claim, self._options, done)
+            if len(done) == count:
+                break
+        return forest
 
     def search_whole_heap(self) -> None:
         found = self._attribute_anywhere(self.rest)
@@ -89,8 +105,8 @@ class Snapshot(Own):
         self._parts.append(_Part(found.forest, found.query, targets, False))
 
     def _attribute_anywhere(self, objects: Objects, *, garbage_too: bool = False) -> Attribution:
-        query = _query()
-        forest = search(objects, query, Scope.WHOLE)
+        query = _query(whole_heap=True)
+        forest = self._search(objects, query, Scope.WHOLE)
         roots, arrays = Chains(forest, query.names, lambda item: None).roots, collector.array_type() or ()
         # Garbage is left out, except for a cycle through an array, which is never freed.
         alive = [
@@ -177,11 +193,11 @@ def _recognise_default_graph(claim: Claim) -> None:
         claim.kind, claim.holder = claim.row.kind, claim.row.path
 
 
-def _query() -> KnownQuery:
+def _query(*, whole_heap: bool) -> KnownQuery:
     query = KnownQuery()
     if (default := graphs.global_graph()) is not None:
         query.add_known(default, known.DEFAULT_GRAPH)
-    query.add_known_holders()
+    query.add_known_holders(whole_heap=whole_heap)
     return query
 
 

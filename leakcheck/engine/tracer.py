@@ -13,7 +13,7 @@ from leakcheck.heap.search import Forest, Level, Scope, search
 from leakcheck.heap.weakset import WeakObjects
 from leakcheck.tf import graphs, kinds, known
 
-_MAX_SEARCHES = 8
+MAX_SEARCHES = 8
 
 
 class Tracer(Own):
@@ -36,7 +36,9 @@ class Tracer(Own):
                 query.add_root(default, Level.EXEMPT, "<open graph>")
             query.add_known(default, known.DEFAULT_GRAPH)
         if known_holders:
-            query.add_known_holders()
+            query.add_known_holders(whole_heap=whole_heap)
+            for graph in graphs.empty_thread_graphs() if whole_heap else ():
+                query.add_known(graph, known.THREAD_GRAPH)
         self._caller.add_to(query, whole_heap=whole_heap)
         return query
 
@@ -64,7 +66,7 @@ class Tracer(Own):
         behind one may have another holder, which must not hide there.
         """
         done: set[tuple[int, int]] = set()
-        for _ in range(_MAX_SEARCHES):
+        for _ in range(MAX_SEARCHES):
             found = self.attribution(forest, query)
             cuts = len(done)
             for crossing in found.crossings:
@@ -72,26 +74,13 @@ class Tracer(Own):
                     _excuse_attributes(found, crossing, done)
             for claim in found.claims:
                 if claim.ignored and found.is_shared(claim):
-                    self._excuse_ignored(found, claim, done)
+                    excuse_ignored(found, claim, self.options, done)
             if len(done) == cuts:
                 break
             forest = search(
                 Objects(forest.objects[node] for node in forest.targets), query, Scope.WHOLE, self.mark
             )
         return found
-
-    def _excuse_ignored(self, found: Attribution, claim: Claim, done: set[tuple[int, int]]) -> None:
-        objects, parents = found.forest.objects, found.forest.parents
-        whole_holder = claim.holder_node not in claim.subjects and self.options.ignores(
-            claim.fingerprint, claim.holder
-        )
-        for node in [claim.holder_node] if whole_holder else claim.subjects:
-            if found.forest.levels[node] == Level.HELD and parents[node] >= 0:
-                done.add((id(objects[parents[node]]), id(objects[node])))
-                if whole_holder:
-                    found.query.add_root(objects[node], Level.IGNORED, claim.holder)
-                else:
-                    found.query.add_cut(objects[parents[node]], objects[node], Level.IGNORED)
 
     def _is_new(self, item: object) -> bool:
         return item in self._new_wholes and item not in self.lent
@@ -111,3 +100,18 @@ def _excuse_attributes(found: Attribution, crossing: Crossing, done: set[tuple[i
         is_listed = "*" in row.attributes or name in row.attributes or name in known.BOOKKEEPING
         if is_listed and not found.is_owner(value):  # a model's optimizer has a row of its own
             found.query.add_cut(owner, value, LEVELS[row.kind])
+
+
+def excuse_ignored(found: Attribution, claim: Claim, options: Options, done: set[tuple[int, int]]) -> None:
+    """Make the next search take the ignored holder last. `done` collects the edges that were excused."""
+    objects, parents = found.forest.objects, found.forest.parents
+    whole_holder = claim.holder_node not in claim.subjects and options.ignores(
+        claim.fingerprint, claim.holder
+    )
+    for node in [claim.holder_node] if whole_holder else claim.subjects:
+        if found.forest.levels[node] == Level.HELD and parents[node] >= 0:
+            done.add((id(objects[parents[node]]), id(objects[node])))
+            if whole_holder:
+                found.query.add_root(objects[node], Level.IGNORED, claim.holder)
+            else:
+                found.query.add_cut(objects[parents[node]], objects[node], Level.IGNORED)

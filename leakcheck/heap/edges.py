@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from leakcheck.heap import plain
 from leakcheck.heap.collector import array_type
 from leakcheck.heap.plain import is_a
+from leakcheck.heap.signals import reraise_from_handler
 from leakcheck.heap.stacks import local_variables
 from leakcheck.unpatched import gc
 
@@ -98,8 +99,8 @@ def _snapshot(items: Any) -> list[Any]:
     for _ in range(5):
         try:
             return list(items)
-        except RuntimeError:
-            continue
+        except RuntimeError as error:
+            reraise_from_handler(error)
     return []
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from leakcheck.heap import _native
 from leakcheck.heap.collector import UnmeasurableError, collect, instances, scanner, when_idle
 from leakcheck.heap.own import Objects, Own
+from leakcheck.heap.signals import reraise_from_handler
 from leakcheck.unpatched import gc
 
 _FROZEN = "gc.freeze() or gc.unfreeze() ran during the check; call it before the check instead"
@@ -81,7 +82,8 @@ class CensusMark(Mark):
     def _remember(self, item: object) -> None:
         try:
             self._old[id(item)] = weakref.KeyedRef(item, self._on_cleared, id(item))
-        except TypeError:
+        except TypeError as error:
+            reraise_from_handler(error)
             self._old[id(item)] = None
 
     def _on_cleared(self, reference: "weakref.KeyedRef[int, Any]") -> None:

@@ -6,6 +6,7 @@ from types import CellType, FunctionType, MemberDescriptorType, MethodType, Modu
 from typing import Any
 
 from leakcheck.heap import _native
+from leakcheck.heap.signals import reraise_from_handler
 
 MISSING: Any = object()
 _MAX_TEXT = 60
@@ -59,7 +60,8 @@ def attribute(item: object, name: str) -> Any:
 def read_member(descriptor: Any, item: object) -> Any:
     try:
         return descriptor.__get__(item)
-    except (AttributeError, TypeError, ValueError):
+    except (AttributeError, TypeError, ValueError) as error:
+        reraise_from_handler(error)
         return MISSING
 
 

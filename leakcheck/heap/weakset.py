@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from leakcheck.heap.own import Objects, Own
+from leakcheck.heap.signals import reraise_from_handler
 
 
 class WeakObjects(Own):
@@ -23,8 +24,8 @@ class WeakObjects(Own):
         for item in objects:
             try:
                 self._references[id(item)] = weakref.ref(item)
-            except TypeError:
-                continue
+            except TypeError as error:
+                reraise_from_handler(error)
 
     def alive(self) -> Objects:
         return Objects(item for reference in self._references.values() if (item := reference()) is not None)

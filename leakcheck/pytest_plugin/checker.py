@@ -1,15 +1,18 @@
 """Runs a check around each test, from the set-up of its fixtures through their teardown."""
 
+import contextlib
+import warnings
 from collections.abc import Generator
 from dataclasses import replace
 from typing import Any
 
 import pytest
 
-from leakcheck.engine import errors, supervision
+from leakcheck.engine import errors, runners, supervision
 from leakcheck.engine.caller import Caller
 from leakcheck.engine.check import Check
 from leakcheck.engine.options import PARSERS, Options, with_options
+from leakcheck.heap.signals import reraise_from_handler
 from leakcheck.mixin import is_exempt
 from leakcheck.pytest_plugin import message
 from leakcheck.pytest_plugin.held_reports import HeldReport
@@ -104,10 +107,18 @@ class Checker:
         if test is not None and test.check is not None:
             test.check.cancel()
 
+    def _keep_warnings_from_failing(self) -> None:
+        """A run that only reports fails no test, even with -W error. pytest resets the filters after each test."""
+        if self._settings.updates_baseline or not self._settings.options.fail_on:
+            for ours in (errors.LibraryLeakWarning, errors.NotMeasuredWarning):
+                if any(entry[0] == "error" and issubclass(ours, entry[2]) for entry in warnings.filters):
+                    warnings.simplefilter("default", ours)
+
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
         __tracebackhide__ = True
         self._abandon()
+        self._keep_warnings_from_failing()
         wrong: Exception | None = None
         try:
             test = supervision.current = self._test = _Test(item, self._settings)
@@ -118,6 +129,7 @@ class Checker:
             wrong = error
         yield  # pytest's teardown expects that its set-up has run
         if wrong is not None:
+            reraise_from_handler(wrong)
             pytest.fail(str(wrong), pytrace=False)
 
     @pytest.hookimpl(wrapper=True)
@@ -133,20 +145,22 @@ class Checker:
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
         __tracebackhide__ = True
-        check = self._test and self._test.check
-        if not check:
+        if (test := self._test) is None or (check := test.check) is None:
             return (yield)
-        try:
-            for _ in range(check.options.warmup):
-                with check.paused():
+        warmup = check.options.warmup
+        for run in range(warmup + 1):
+            check.warmed = run > 0
+            with check.paused() if run < warmup else contextlib.nullcontext():
+                try:
                     check.swap_graph()
-                    item.runtest()
+                    if run:
+                        item.runtest()
+                    else:  # pytest's own call comes first, so that a test that fails need not run again
+                        yield
+                finally:
                     check.restore_graph()
-                check.warmed = True
-            check.swap_graph()
-            return (yield)
-        finally:
-            check.restore_graph()
+            if not test.passed or getattr(item, "_excinfo", None):  # subtests and unittest cases do not raise
+                break
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_teardown(self) -> None:
@@ -169,6 +183,13 @@ class Checker:
         elif report.when == "teardown":
             try:
                 self._conclude(test, report)
+            except (KeyboardInterrupt, pytest.exit.Exception):
+                raise
+            except (
+                BaseException
+            ):  # a signal handler's, such as a timeout. From this hook it would end the session.
+                _fail(item, report, pytest.ExceptionInfo.from_current())
+                report.leakcheck = message.pack(item.nodeid, [], [], judged=False, failed_a_check=False)  # type: ignore[attr-defined]
             finally:
                 self._abandon()
                 self._held.release()
@@ -190,6 +211,7 @@ class Checker:
 
     def _conclude(self, test: _Test, teardown: pytest.TestReport) -> None:
         self._close_check()
+        self._keep_warnings_from_failing()
         item, is_judged = test.item, test.passed and test.called
         own = test.verdict if is_judged else None
         if is_judged and _EARLIER_LEAK in item.stash:  # a rerun finds built what the first run leaked
@@ -218,13 +240,17 @@ class Checker:
 def _fail_or_warn(item: pytest.Item, verdict: ReportData, report: pytest.TestReport) -> bool:
     """Announce a verdict through a test's report, and return whether it failed."""
     path, line, _ = item.reportinfo()
-
-    def announce() -> None:
+    if verdict.findings and not verdict.failed:  # what pytest itself keeps is for the summary alone
+        kept = {row.path for _, row in (*runners.kept_for_session(item), *runners.shared_by_session(item))}
+        verdict = replace(verdict, findings=tuple(f for f in verdict.findings if f.holder not in kept))
+    try:
         errors.announce(verdict, (str(path), (line or 0) + 1))
+    except (errors.LeakError, Warning):  # a warning is raised under -W error
+        _fail(item, report, pytest.ExceptionInfo.from_current())
+        return True
+    return False
 
-    error = pytest.CallInfo.from_call(announce, "call").excinfo  # a warning too, under -W error
-    if error is None:
-        return False
+
+def _fail(item: pytest.Item, report: pytest.TestReport, error: pytest.ExceptionInfo[BaseException]) -> None:
     report.outcome = "skipped" if hasattr(report, "wasxfail") else "failed"
     report.longrepr = pytest.Item.repr_failure(item, error, style="value")
-    return True

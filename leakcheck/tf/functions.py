@@ -35,6 +35,15 @@ def is_library_function(function: Any) -> bool:
     return type(module) is str and module.partition(".")[0] in LIBRARIES
 
 
+def is_swish_gradient(item: Any) -> bool:
+    """Whether `item` is a function that tf.custom_gradient made around the gradient of swish."""
+    if type(item) is not types.FunctionType:
+        return False
+    cells = dict(zip(item.__code__.co_freevars, item.__closure__ or (), strict=True))
+    gradient = plain.unwrap_cell(cells.get(private.CUSTOM_GRADIENT))
+    return is_library_function(gradient) and gradient.__qualname__.startswith("swish")
+
+
 def arguments_of(trace: Any) -> str:
     """Return what a trace was made for: "float32[4,64], True". Objects show as their type, in angle brackets."""
     leaves = sys.modules["tensorflow"].nest.flatten(trace.structured_input_signature, expand_composites=True)

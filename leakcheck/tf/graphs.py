@@ -7,6 +7,7 @@ from typing import Any
 from leakcheck.heap.own import Own
 from leakcheck.tf import private
 from leakcheck.tf.private import GLOBAL_GRAPH, need, read
+from leakcheck.unpatched import gc
 
 
 def global_graph() -> Any:
@@ -125,3 +126,13 @@ class FreshGraph(Own):
             setattr(need("graph_stack"), GLOBAL_GRAPH, old)
         self.swapped, self._old = False, None
         return fresh if fresh is not None and fresh is not old and not fresh.version else None
+
+
+def empty_thread_graphs() -> list[Any]:
+    """Return the global default graphs, of all threads, that have no ops."""
+    if not private.is_loaded():
+        return []
+    tables = [table for table in gc.get_referents(need("graph_stack")) if type(table) is dict]
+    states = [state for table in tables for state in list(table.values()) if type(state) is dict]
+    found = (state.get(private.GLOBAL_GRAPH) for state in states)
+    return [graph for graph in found if graph is not None and not graph.version]

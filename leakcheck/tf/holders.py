@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from leakcheck.heap import plain
+from leakcheck.heap.collector import instances
 from leakcheck.tf.known import BUILT_IN, KnownHolder
 
 _DOTTED = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)+")
@@ -56,9 +57,13 @@ def _resolved(of_instances: bool) -> Iterator[tuple[Any, KnownHolder]]:
                 yield found, row
 
 
-def global_holders() -> list[tuple[Any, KnownHolder]]:
-    """Return the object behind each row that names a global which exists now."""
-    return list(_resolved(of_instances=False))
+def global_holders(*, whole_heap: bool) -> Iterator[tuple[Any, KnownHolder]]:
+    """Yield the object behind each row that names a global. Finding a class's instances takes the whole heap."""
+    for found, row in _resolved(of_instances=False):
+        if not row.is_class:
+            yield found, row
+        elif whole_heap:
+            yield from ((instance, row) for instance in instances((found,)))
 
 
 def owner_rows() -> list[tuple[type, KnownHolder]]:

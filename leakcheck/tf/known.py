@@ -19,6 +19,8 @@ class KnownHolder:
     """Only variables are excused; a tensor held the same way is a leak."""
     is_replaced: bool = False
     """It keeps the latest value alone, so a new one after a warm-up is no growth."""
+    is_class: bool = False
+    """`path` is a class whose instances, old or new, are never freed."""
 
 
 _TF = "tensorflow.python"
@@ -31,6 +33,18 @@ DEFAULT_GRAPH = KnownHolder(
     "Build the ops under `with tf.Graph().as_default():`, or leave fresh_graph on.",
     _ALL,
 )
+
+THREAD_GRAPH = KnownHolder(
+    "<default graph of another thread>",
+    "first-use",
+    "TensorFlow gives each thread an empty default graph, which lasts as long as the thread.",
+    versions=_ALL,
+)
+
+SWISH = "For swish on TensorFlow 2.22, `lambda x: x * tf.sigmoid(x)` will do."
+
+MOST_FROM_ONE_CALL = 100
+"""A list that each call replaces has piled up if it has more tensors. A layer adds a few losses, or one a time step."""
 
 TRACES = KnownHolder(
     f"{_TF}.eager.polymorphic_function.polymorphic_function.Function",
@@ -72,11 +86,24 @@ BUILT_IN = (
     KnownHolder(
         f"{_TF}.framework.ops.gradient_registry",
         "library",
-        "TensorFlow registers every traced custom gradient for good, and with it the graph that it closes over. "
-        "Swish, tf.recompute_grad and a mirrored fit do this.",
-        "Trace once and reuse the model or function. For swish on TensorFlow 2.22, "
-        "`lambda x: x * tf.sigmoid(x)` will do; on any version, so will run_eagerly=True.",
+        "TensorFlow registers every traced custom gradient for good, and with it the graph that it closes over.",
+        "Trace once and reuse the model or function, or compile with run_eagerly=True.",
         _ALL,
+    ),
+    KnownHolder(
+        f"{_TF}.debug.lib.check_numerics_callback._CHECK_NUMERICS_INPUT_LOOKUP",
+        "library",
+        "enable_check_numerics() keeps every graph that is traced while it is on.",
+        "Trace once and reuse the function, or use tf.debugging.check_numerics on single tensors.",
+        _ALL,
+    ),
+    KnownHolder(
+        f"{_TF}.checkpoint.async_checkpoint_helper.AsyncCheckpointHelper",
+        "library",
+        "A checkpoint that saves asynchronously starts a thread, which keeps its variables and their copies.",
+        "Reuse one checkpoint, or save without enable_async.",
+        _ALL,
+        is_class=True,
     ),
     KnownHolder(
         f"{_TF}.ops.script_ops.tape_cache",
@@ -123,6 +150,17 @@ BUILT_IN = (
         "tf_keras makes its scratch graph on first use.",
         "Call tf_keras.backend.clear_session().",
         "tf_keras 2.16 to 2.22",
+    ),
+    *(
+        KnownHolder(
+            f"{package}.backend._SESSION",
+            "first-use",
+            "In graph mode, Keras keeps its latest Session, and with it that session's graph.",
+            "Call its backend.clear_session().",
+            "tf_keras 2.16 to 2.22",
+            is_replaced=True,
+        )
+        for package in ("tf_keras.src", f"{_TF}.keras")
     ),
     KnownHolder(
         "keras.src.layers.layer.Layer",

@@ -11,6 +11,7 @@ from typing import Any
 
 from leakcheck.heap import plain
 from leakcheck.heap.collector import UnmeasurableError
+from leakcheck.heap.signals import reraise_from_handler
 
 _TF = "tensorflow.python"
 
@@ -62,6 +63,9 @@ KERAS_TYPES = {
 KERNELS = f"{_TF}.framework.kernels"
 REGISTER_XLA_KERNELS = "_ZN10tensorflow13XlaOpRegistry26RegisterCompilationKernelsEv"
 
+OTHER_FRAMEWORKS = {"jax": "JAX", "torch": "PyTorch"}
+
+KERAS_CONFIG = "keras.src.backend.config"
 KERAS_STATE = "keras.src.backend.common.global_state"
 TF_KERAS_BACKEND = "tf_keras.src.backend"
 TF_KERAS_POLICY = "tf_keras.src.mixed_precision.policy"
@@ -92,7 +96,9 @@ NATIVE_TAPE = "_tape"  # GradientTape
 TAPE_RECORDING = "_recording"  # GradientTape
 KERAS_NODES = ("._inbound_nodes", "._outbound_nodes")  # Layer, as edges of a chain
 KERAS_VALUE = "_value"  # keras.Variable
+CUSTOM_GRADIENT = "grad_fn"  # a closure variable of what tf.custom_gradient registers
 AUTOGRAPH_DONE = "autograph_info__"  # any function: AutoGraph leaves one that has it as it is
+KERAS_BACKEND = "_BACKEND"  # KERAS_CONFIG
 KERAS_TRACKER = "GLOBAL_STATE_TRACKER"  # KERAS_STATE
 TF_KERAS_GLOBAL_POLICY = "_global_policy"  # TF_KERAS_POLICY
 TF_KERAS_LOCALS = ("_GRAPH", "_SESSION", "_DUMMY_EAGER_GRAPH")  # TF_KERAS_BACKEND: thread-local objects
@@ -110,8 +116,15 @@ def is_loaded() -> bool:
     return sys.modules.get("tensorflow") is not None and f"{_TF}.eager.backprop" in sys.modules
 
 
+def other_frameworks() -> list[str]:
+    return [name for module, name in OTHER_FRAMEWORKS.items() if sys.modules.get(module) is not None]
+
+
 def require_installed() -> None:
-    if sys.modules.get("tensorflow") is None and not sys.is_finalizing() and not _can_be_found():
+    """A program that uses another framework is let through, to be told that it was not measured."""
+    if sys.modules.get("tensorflow") is None and not (
+        sys.is_finalizing() or other_frameworks() or _can_be_found()
+    ):
         raise ImportError(
             "leakcheck needs TensorFlow, which is not installed. Run `pip install tensorflow` or "
             "`pip install tensorflow-cpu`, or install leakcheck with its [tensorflow] or [cpu] extra."
@@ -144,5 +157,6 @@ def read(owner: object, name: str) -> Any:
     """Return one of the private attributes above."""
     try:
         return getattr(owner, name)
-    except AttributeError:
+    except AttributeError as error:
+        reraise_from_handler(error)
         raise _missing(f"{plain.type_name(owner)}.{name}") from None

@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 from leakcheck.heap import plain
+from leakcheck.heap.signals import reraise_from_handler
 from leakcheck.tf import private
 from leakcheck.tf.functions import LIBRARIES
 from leakcheck.tf.private import need
@@ -75,5 +76,6 @@ def _symbolic_site(tensor: Any) -> Any:
 def _relative(path: str) -> str:
     try:
         return path.removeprefix(system.getcwd() + SEPARATOR)
-    except OSError:  # the test removed its working directory
+    except OSError as error:  # the test removed its working directory
+        reraise_from_handler(error)
         return path
