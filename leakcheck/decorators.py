@@ -141,7 +141,7 @@ class Assertion(Own):
 def _checked_function(function: Any, subject: str, options: Options, place: Place, is_method: bool) -> Any:
     def checked(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        runs = Runs(subject, options, place)
+        runs, returns_nothing = Runs(subject, options, place), False
         try:
             while True:
                 runs.start()
@@ -153,10 +153,12 @@ def _checked_function(function: Any, subject: str, options: Options, place: Plac
                     return result
                 if runs.finish(Caller(function, args[0] if is_method and args else None)):
                     return result
+                returns_nothing = result is None
                 del result
-        except BaseException:
+        except BaseException as error:
             runs.cancel()
-            raise
+            if not (returns_nothing and runs.excuses(error)):
+                raise
 
     return checked
 
@@ -164,17 +166,19 @@ def _checked_function(function: Any, subject: str, options: Options, place: Plac
 def _checked_coroutine(function: Any, subject: str, options: Options, place: Place, is_method: bool) -> Any:
     async def checked(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        runs = Runs(subject, options, place)
+        runs, returns_nothing = Runs(subject, options, place), False
         try:
             while True:
                 runs.start()
                 result = await function(*args, **kwargs)
                 if runs.finish(Caller(function, args[0] if is_method and args else None)):
                     return result
+                returns_nothing = result is None
                 del result
-        except BaseException:
+        except BaseException as error:
             runs.cancel()
-            raise
+            if not (returns_nothing and runs.excuses(error)):
+                raise
 
     return checked
 

@@ -25,6 +25,7 @@ class Probe(Protocol):
     """Measures bytes. It takes its baseline when it is made."""
 
     wants_another_run: bool
+    was_quiet: bool
 
     def finish(self, survey: Survey) -> ReportData: ...
     def cancel(self) -> None: ...
@@ -64,6 +65,8 @@ class Check(Own):
         self.lent = Lent()
         self.wants_another_run = False
         """After `close`: whether a probe needs another run to be sure."""
+        self.was_quiet = False
+        """After `close`: whether bytes were measured, and this run left none."""
         self.warmed = warmed
         """Whether the test has run before, so that nothing may be built for the first time."""
         self._encloses = encloses
@@ -171,6 +174,7 @@ class Check(Own):
         measured = []
         while self.probes:
             measured.append(self.probes[-1].finish(survey))
+            self.was_quiet |= self.probes[-1].was_quiet
             self.wants_another_run |= self.probes.pop().wants_another_run
         verdict = survey.verdict() if options.tensors else CLEAN
         self._hand_over(verdict)

@@ -32,13 +32,13 @@ class Verdict(Enum):
 def confirm(changes: Sequence[int], tolerance: int = 0) -> tuple[Verdict, int]:
     """Judge the changes of a figure that counts whole chunks. Return the verdict so far, and the growth per run."""
     levels = [0, *accumulate(changes)]
-    if (rate := _exact_rate(levels)) is not None:
-        return (Verdict.GROWTH if rate > tolerance else Verdict.CLEAN), rate
+    if (even := _exact_rate(levels)) is not None:
+        return (Verdict.GROWTH if even > tolerance else Verdict.CLEAN), even
     since_a_fall = list(takewhile(lambda change: change >= 0, reversed(changes)))
     rises = sum(change > tolerance for change in since_a_fall)
     if rises >= _RISES and (rate := sum(since_a_fall) // len(since_a_fall)) > tolerance:
         return Verdict.GROWTH, rate
-    quiet = len(list(takewhile(lambda change: change <= tolerance, reversed(changes))))
+    quiet = len(list(takewhile(lambda change: 0 <= change <= tolerance, reversed(changes))))
     returns = sum(level in levels[:run] for run, level in enumerate(levels) if run and changes[run - 1])
     if returns >= _RETURNS or quiet == len(changes) or quiet >= QUIET_RUNS_AFTER_A_RISE + rises:
         return Verdict.CLEAN, 0

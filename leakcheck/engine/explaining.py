@@ -100,7 +100,7 @@ class Explanation(Own):
     def findings(self) -> tuple[list[Finding], list[Finding]]:
         """Return the findings and the ignored findings."""
         failing = [d for d in self.ledgers if self.kept(d) + self.stranded[d] > self.options.tolerance]
-        findings, ignored = [], []
+        findings, ignored = list[Finding](), list[Finding]()
         for share in self.shares:
             if share.fails and (finding := self._as_growth(share, failing)):
                 findings.append(finding)

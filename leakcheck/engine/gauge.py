@@ -37,13 +37,10 @@ class Gauge(Own):
         return {device: Ledger(movement, self._excused) for device, movement in self._movements.items()}
 
     def exempt_keys(self) -> set[BufferKey]:
-        """A buffer that an older variable has taken over is the variable's, or growing one would pass."""
-        if not self.exempt:
+        """Return the buffers that only exempt objects have gained. One that another shares may be a leak."""
+        if not (exempt := self.exempt.alive()):
             return set()
-        of_variables = {
-            buffer.key for _, later in self.tally.changed() if later.handle for buffer in later.buffers
-        }
-        return self.tally.keys_of(self.exempt.alive()) - of_variables
+        return self.tally.keys_of(exempt) - self.tally.keys_of_others(exempt)
 
     def less_exempt(self) -> dict[str, Ledger]:
         ledgers, keys = self.ledgers(), self.exempt_keys()

@@ -45,7 +45,7 @@ class _Record:
 
 class GrowthProbe:
     def __init__(self, options: Options, history: list[Any]) -> None:
-        self.wants_another_run = False
+        self.wants_another_run = self.was_quiet = False
         self._options = options
         if not any(isinstance(entry, _Record) for entry in history):
             history.append(_Record(options))
@@ -53,6 +53,7 @@ class GrowthProbe:
         self._record.runs += 1
         self._record.tally.start()
         self._rates: dict[str, int] = {}
+        self._has_unknown_views = False
 
     def cancel(self) -> None:
         self._record.tally.cancel()
@@ -88,6 +89,7 @@ class GrowthProbe:
 
     def _count(self, gauge: Gauge, *, is_quiet: bool) -> None:
         record, ledgers = self._record, gauge.less_exempt().values()
+        self.was_quiet = is_quiet
         if record.runs == 1 and any(ledger.growth < 0 for ledger in ledgers):
             is_quiet = False  # older bytes went, and may have hidden a leak
         record.quiet_runs = record.quiet_runs + 1 if is_quiet else 0

@@ -119,7 +119,7 @@ class Ledger:
 
     def _take(self, buffer: Buffer) -> None:
         self.native -= (size := self._size(buffer))
-        if not _remove(self._made, buffer):
+        if not _remove(self._made, buffer) and self.movement.change.exact:
             self._freed[buffer.address] = size  # native code had it, or had another at this address
 
 

@@ -58,7 +58,7 @@ def _finding(device: str, peak: int, limit: int) -> Finding:
 class PeakProbe:
     """The limit holds for each device on its own."""
 
-    wants_another_run = False
+    wants_another_run = was_quiet = False
 
     def __init__(self, options: Options, history: list[Any]) -> None:
         self._options = options

@@ -7,9 +7,10 @@ from typing import Any
 from leakcheck.engine import supervision
 from leakcheck.engine.caller import Caller
 from leakcheck.engine.check import Check, enclosing_checks
-from leakcheck.engine.errors import Place, announce, unmeasured
+from leakcheck.engine.errors import LeakError, Place, announce, unmeasured
 from leakcheck.engine.options import Options
 from leakcheck.heap.own import Own
+from leakcheck.heap.signals import reraise_from_handler
 from leakcheck.report import ReportData
 
 MAX_RUNS_TO_CONFIRM = 50
@@ -18,8 +19,6 @@ MAX_RUNS_TO_CONFIRM = 50
 class Runs(Own):
     """Use: `start`, run the test, then `finish`, until that returns True. If any of them raises, `cancel`."""
 
-    __slots__ = ("_check", "_done", "_encloses", "_history", "_options", "_pauses", "_place", "_subject")
-
     def __init__(self, subject: str, options: Options, place: Place, *, encloses: bool = False) -> None:
         self._subject = subject
         self._options = options if supervision.current is None else supervision.current.adjust(options)
@@ -27,6 +26,7 @@ class Runs(Own):
         self._encloses = encloses
         self._history: list[Any] = []
         self._done = 0
+        self._only_confirms = False
         self._pauses: contextlib.ExitStack | None = None
 
     def _is_warming_up(self) -> bool:
@@ -69,11 +69,24 @@ class Runs(Own):
         self.cancel()
         self._announce(unmeasured(self._subject, self._options, reason))
 
+    def excuses(self, error: BaseException) -> bool:
+        """Give up, and return True, if `error` only shows that a test which passed quietly cannot be repeated."""
+        __tracebackhide__ = True
+        if not self._only_confirms or isinstance(error, LeakError) or not isinstance(error, Exception):
+            return False
+        reraise_from_handler(error)
+        self.give_up(
+            f"its first run left nothing, but the run to confirm that raised {type(error).__name__}; "
+            "make the test repeatable, or pass warmup=0"
+        )
+        return True
+
     def finish(self, caller: Caller) -> bool:
         """End a run. Return False if another is needed; otherwise raise or warn as the verdict demands."""
         __tracebackhide__ = True
         was_warming_up = self._is_warming_up()
         self._done += 1
+        self._only_confirms = False
         try:
             report = self._check.close(caller)
         finally:
@@ -86,6 +99,7 @@ class Runs(Own):
             and options.can_rerun
             and self._done < options.warmup + MAX_RUNS_TO_CONFIRM
         ):
+            self._only_confirms = self._done == 1 and self._check.was_quiet
             return False
         if was_warming_up:
             is_growth_alone = (

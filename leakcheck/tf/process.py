@@ -15,6 +15,7 @@ from leakcheck.heap.collector import UnmeasurableError
 from leakcheck.sizes import format_size
 from leakcheck.tf import private
 from leakcheck.tf.memory import exact, runtime
+from leakcheck.tf.memory.names import CPU
 
 _MIB = 2**20
 _GPU_FILE = re.compile(r"/dev/(nvidia|kfd|dxg)")
@@ -39,6 +40,7 @@ _SET_BY_IMPORT = {("TF2_BEHAVIOR", "1"), ("TF_CPP_MIN_LOG_LEVEL", "1")}
 
 #: The size of each logical GPU of a test that names none. TensorFlow cannot split a GPU without one.
 DEFAULT_GPU_SHARE = 1024 * _MIB
+_REACHED = 0.95  # an allocator that cannot get its pool tries again with 0.9 of it
 
 
 class DeviceError(Exception):
@@ -155,6 +157,8 @@ def configure(limit: int | None, count: int | None, kind: str | None) -> Devices
             tf.config.set_visible_devices(gpus[0], "GPU")  # or a test could spill onto an uncapped one
             share = part(memory_limit=(limit or DEFAULT_GPU_SHARE) // _MIB)
             tf.config.set_logical_device_configuration(gpus[0], [share] * (count or 1))
+            # The usual loop over set_memory_growth would now raise, though a cap makes it pointless.
+            setattr(runtime.eager_context(), private.SET_MEMORY_GROWTH, lambda device, enable: None)
         else:
             tf.config.set_visible_devices([], "GPU")  # or ops would be placed there, outside the cap
             if count is not None:
@@ -196,22 +200,35 @@ def prove(devices: Devices, probed: bool = False) -> None:
 
 
 def _doubt_cap(tf: Any, device: str, limit: int, probed: bool) -> str | None:
-    """Return the evidence against the cap, or None if there is proof of it."""
+    """Return the evidence against the cap, or None if it can be reached and cannot be passed."""
+    stated = None
     with suppress(exact.SteppedAside):
-        if (actual := exact.allocator_of(device).statistics().limit) is not None:
-            return None if actual == limit else f"its allocator's limit is {format_size(actual)}"
-    if probed:
+        stated = exact.allocator_of(device).statistics().limit
+    if stated not in (None, limit):
+        return f"its allocator's limit is {format_size(stated or 0)}"
+    if stated and device == CPU:
         return None
-    # Second best, since an allocator waits ten seconds for memory to come free before it refuses.
+    try:
+        free = limit - tf.config.experimental.get_memory_info(device)["current"]
+        if not _fits(tf, device, nearly := int(free * _REACHED)):
+            return f"not even {format_size(nearly)} fits there; another process may be using the device"
+        tf.config.experimental.reset_memory_stats(device)
+        # An allocator waits ten seconds for memory to come free before it refuses.
+        return "it allocated more than that" if not (stated or probed) and _fits(tf, device, limit) else None
+    except (DeviceError, ValueError, tf.errors.OpError) as error:
+        return f"the attempt to fill it failed for another reason ({error})"
+
+
+def _fits(tf: Any, device: str, nbytes: int) -> bool:
+    """Whether the device can allocate a little more than `nbytes`."""
     try:
         with runtime.eagerly_on(device):
-            probe = tf.identity(tf.raw_ops.Empty(shape=[limit // 1024 + 1, 256], dtype=tf.float32))
+            probe = tf.identity(tf.raw_ops.Empty(shape=[nbytes // 1024 + 1, 256], dtype=tf.float32))
     except tf.errors.OpError as error:
         # A copy to a full device fails with InternalError and these words.
-        refused = (
-            isinstance(error, tf.errors.ResourceExhaustedError) or "Dst tensor is not init" in error.message
-        )
-        return None if refused else f"the attempt to exceed it failed for another reason ({error.message})"
+        if isinstance(error, tf.errors.ResourceExhaustedError) or "Dst tensor is not init" in error.message:
+            return False
+        raise
     if not probe.backing_device.endswith(device):
-        return "nothing could be placed there to try it"
-    return "it allocated more than that"
+        raise DeviceError("nothing could be placed there")
+    return True

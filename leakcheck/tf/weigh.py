@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, cast
 
 from leakcheck.heap import plain
 from leakcheck.heap.plain import is_a
+from leakcheck.heap.signals import reraise_from_handler
 from leakcheck.tf import private
 from leakcheck.tf.functions import is_tf_function, tensor_text
 from leakcheck.tf.private import need
@@ -49,7 +50,8 @@ def _layout(item: Any) -> tuple[Any, tuple[int | None, ...] | None, str] | None:
         device = _short_device(handle.device) if type(handle) is need("EagerTensor") else ""
         shape = item.shape
         return item.dtype, None if shape.rank is None else tuple(shape.as_list()), device
-    except Exception:  # half built, or the result of an asynchronous op that failed
+    except Exception as error:  # half built, or the result of an asynchronous op that failed
+        reraise_from_handler(error)
         return None
 
 
@@ -69,7 +71,8 @@ def _buffer_of(item: Any, device: str) -> int:
     if type(item) is need("EagerTensor") and device.startswith("CPU"):  # elsewhere a view would be a copy
         try:
             return int(getattr(item, private.TENSOR_VIEW)().__array_interface__["data"][0])
-        except Exception:
+        except Exception as error:
+            reraise_from_handler(error)
             return id(item)
     return id(plain.attribute(item, private.VARIABLE_HANDLE) if noun(item) == "variable" else item)
 

@@ -6,11 +6,11 @@ import pytest
 from leakcheck.engine.confirming import MAX_RUNS, Verdict, confirm
 
 
-def judge(changes, held=lambda run: 0, tolerance=0):
+def judge(changes, tolerance=0):
     """Return the verdict, the growth per run and the number of runs that it took."""
     changes = list(itertools.islice(changes, MAX_RUNS))
     for runs in range(1, MAX_RUNS + 1):
-        verdict, rate = confirm(changes[:runs], [held(run) for run in range(runs)], tolerance)
+        verdict, rate = confirm(changes[:runs], tolerance)
         if verdict is not Verdict.RUN_AGAIN:
             return verdict, rate, runs
     pytest.fail("no verdict")
@@ -41,8 +41,8 @@ def test_a_gain_that_stops_is_clean():
     assert judge(itertools.chain([4096, 512], itertools.repeat(0)))[0] is Verdict.CLEAN
 
 
-def test_a_tensor_that_grows_inside_its_chunks_is_growth():
-    assert judge(itertools.cycle([900, -900]), held=lambda run: 64 * run) == (Verdict.GROWTH, 64, 4)
+def test_a_leak_that_shows_on_most_runs_is_growth():
+    assert judge(itertools.cycle([4096, 4096, 0, 4096, 0]))[0] is Verdict.GROWTH
 
 
 def test_tolerance_is_per_run():

@@ -36,7 +36,9 @@ def test_a_leak_is_planted_and_caught_on_each_gpu(python):
 
 
 def test_a_missed_leak_and_a_missing_gpu_fail(python):
-    blind = "from leakcheck.engine.gauge import Gauge; Gauge.grown = lambda self: []\n"
+    blind = (
+        "from leakcheck.engine.ledger import Ledger; Ledger.native = property(lambda _: 0, lambda *_: None)\n"
+    )
     result = python("-c", blind + RUN, "--require-gpu", env={"CUDA_VISIBLE_DEVICES": ""})
     assert result.returncode == 1
     failures = [line for line in lines(result) if line.startswith("FAILED")]

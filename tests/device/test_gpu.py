@@ -1,6 +1,5 @@
 """The GPU path, through TensorFlow's real device allocator over host memory. See support/fake_gpu.py."""
 
-import os
 import threading
 from unittest import mock
 
@@ -11,8 +10,9 @@ from tensorflow.python.eager import context
 import leakcheck
 from leakcheck import LeakError, NotMeasuredWarning, assert_no_device_growth, assert_no_gpu_growth
 from leakcheck.tf.memory import runtime
+from support import byte_programs
 from support.allocations import caught, counted, noise, strand
-from support.own_runtime import own_runtime
+from support.own_runtime import both_readers, own_runtime
 
 KEPT = []
 
@@ -37,7 +37,7 @@ def one_device_grows(reader):
     assert {usage.reader for usage in report.devices} == {reader}
     assert [(f.holder, f.devices) for f in report.findings] == [("test_gpu.KEPT", (("GPU:1", 16384),))]
     assert_no_device_growth(devices=["GPU:0", "CPU"])(leak)()
-    assert counted(assert_no_gpu_growth, lambda: on("GPU:1") is None) == 1
+    assert counted(assert_no_gpu_growth, lambda: on("GPU:1") is None) == 2
     assert_no_gpu_growth(strand)()
     report = caught(assert_no_gpu_growth(lambda: strand(device="GPU:0")))
     assert growth(report) == {"GPU:0": 4096, "GPU:1": 0}
@@ -45,7 +45,7 @@ def one_device_grows(reader):
         assert_no_device_growth(devices="GPU:2")(leak)()
 
 
-@own_runtime(gpu=True)
+@own_runtime(gpu=True, LEAKCHECK_READER="auto")
 def test_growth_on_one_device_only():
     one_device_grows("exact")
     assert caught(assert_no_gpu_growth(lambda: strand(1, "GPU:1"))).findings[0].devices == (("GPU:1", 4),)
@@ -59,8 +59,9 @@ def test_growth_on_one_device_only_by_the_public_figure():
     one_device_grows("public")
 
 
+@both_readers
 @own_runtime(gpu=True)
-def test_mirrored_variables_are_reported_on_each_device():
+def test_mirrored_variables_are_reported_on_each_device(reader):
     strategy = tf.distribute.MirroredStrategy(cross_device_ops=tf.distribute.ReductionToOneDevice())
 
     def mirrored():
@@ -73,8 +74,9 @@ def test_mirrored_variables_are_reported_on_each_device():
     assert finding.devices == (("GPU:0", 16384), ("GPU:1", 16384))
 
 
+@both_readers
 @own_runtime(gpu=True, FAKE_GPU_LAG_MS="15")
-def test_late_frees_are_no_growth():
+def test_late_frees_are_no_growth(reader):
     def level():
         return tf.config.experimental.get_memory_info("GPU:0")["current"]
 
@@ -99,8 +101,9 @@ def test_late_frees_are_no_growth():
     assert level() == 4096
 
 
+@both_readers
 @own_runtime(gpu=True)
-def test_a_test_may_configure_its_own_devices():
+def test_a_test_may_configure_its_own_devices(reader):
     def configure():
         cpu, first, _ = tf.config.list_physical_devices()
         tf.config.set_visible_devices([first], "GPU")
@@ -119,7 +122,6 @@ def test_a_test_may_configure_its_own_devices():
 @pytest.mark.parametrize("reader", ["auto", "exact"])
 @own_runtime(gpu=True)
 def test_the_scratch_buffer_that_cuda_takes_at_start_up_is_no_growth(reader):
-    os.environ["LEAKCHECK_READER"] = reader
     as_if_cuda = mock.patch.object(runtime, "is_plugged_in", lambda device: False)
     with as_if_cuda, pytest.raises(LeakError) as raised, assert_no_gpu_growth(), tf.device("CPU:0"):
         strand(257, "GPU:0")
@@ -129,7 +131,7 @@ def test_the_scratch_buffer_that_cuda_takes_at_start_up_is_no_growth(reader):
     assert raised.value.report.devices[0].reader == {"auto": "public", "exact": "exact"}[reader]
 
 
-@own_runtime(gpu=True)
+@own_runtime(gpu=True, LEAKCHECK_READER="exact")
 def test_after_a_context_reset_older_bytes_are_not_growth():
     with assert_no_gpu_growth():
         on("GPU:0")
@@ -144,8 +146,9 @@ def test_after_a_context_reset_older_bytes_are_not_growth():
         strand(device="GPU:1")
 
 
+@both_readers
 @own_runtime(gpu=True)
-def test_a_session_on_a_gpu():
+def test_a_session_on_a_gpu(reader):
     tf.compat.v1.disable_eager_execution()
 
     def run(keep):
@@ -172,8 +175,9 @@ def test_a_counter_that_does_not_move_is_not_a_pass():
     assert caught(assert_no_gpu_growth(fail_on=("growth", "unmeasured"))(leak)).unmeasured
 
 
+@both_readers
 @own_runtime(gpu=True)
-def test_peaks_are_per_device():
+def test_peaks_are_per_device(reader):
     def hold():
         return len([on("GPU:0"), on("GPU:1"), on("GPU:1"), on("GPU:1")])
 
@@ -183,3 +187,34 @@ def test_peaks_are_per_device():
     leakcheck.assert_peak_memory("48KiB", devices="GPU")(hold)()
     (finding,) = caught(leakcheck.assert_peak_memory("32KiB", devices="GPU")(hold)).findings
     assert finding.devices == (("GPU:1", 49152),)
+
+
+@both_readers
+@own_runtime(gpu=True)
+def test_a_gpu_that_the_program_has_not_used_is_left_alone(reader):
+    assert_no_gpu_growth(lambda: on("GPU:0") is None)()
+    leakcheck.assert_peak_memory("1MiB")(lambda: on("GPU:0") is None)()
+    assert tf.config.experimental.get_memory_info("GPU:1") == {"current": 0, "peak": 0}
+    assert growth(caught(assert_no_gpu_growth(lambda: strand(device="GPU:1"))))["GPU:1"] == 4096
+
+
+@both_readers
+@own_runtime(gpu=True)
+def test_a_mirror_counts_on_its_own_device_and_has_its_tensors_chain(reader):
+    def keep_on_the_cpu_and_use_on_a_gpu():
+        KEPT.append(on("CPU:0"))
+        with tf.device("GPU:1"):
+            tf.identity(KEPT[-1])
+
+    (finding,) = caught(assert_no_gpu_growth(keep_on_the_cpu_and_use_on_a_gpu)).findings
+    assert (finding.holder, finding.devices) == ("test_gpu.KEPT", (("GPU:1", 16384),))
+
+
+@both_readers
+@own_runtime(gpu=True)
+def test_random_programs_get_no_wrong_verdict(reader):
+    wrong, counts = byte_programs.judge([16, 54, 61, *(range(14) if reader == "public" else range(20, 34))])
+    assert not wrong
+    assert (
+        counts["decorator", "leak"] and counts["decorator", "clean"] and not counts["decorator", "unmeasured"]
+    )

@@ -136,7 +136,7 @@ def test_ignore_tolerance_and_fail_on():
 
 
 @own_runtime
-def test_a_pass_takes_one_run_and_no_full_collection():
+def test_a_pass_takes_two_quiet_runs_and_no_full_collection():
     def clean():
         Cycle(noise())
         tf.multiply(noise(), next(scalars))
@@ -147,8 +147,8 @@ def test_a_pass_takes_one_run_and_no_full_collection():
     scalars, resident = itertools.count(0.5), tf.Variable(noise())
     gc.disable()
     before = full_collections()
-    assert counted(check, clean) == 1
-    assert counted(check, builds_once) == 2
+    assert counted(check, clean) == 2
+    assert counted(check, builds_once) == 3
     assert full_collections() == before
     STATE.clear()
     caught(assert_no_device_growth(warmup=0)(builds_once))
@@ -180,8 +180,8 @@ def test_old_garbage_hides_no_leak():
     make_old_garbage(100_000)
     with pytest.raises(LeakError, match=r"4\.0 KiB"), assert_no_device_growth():
         strand()
-    make_old_garbage(1024)  # the very size of the leak: it could as well be a model that the test replaced
-    with pytest.warns(NotMeasuredWarning, match="garbage"), assert_no_device_growth():
+    make_old_garbage(1024)  # the very size of the leak
+    with pytest.raises(LeakError, match=r"4\.0 KiB"), assert_no_device_growth():
         strand()
 
     def replace_a_cycle():
@@ -196,10 +196,10 @@ def test_a_drop_in_the_first_run_hides_no_leak():
     STATE["cache"] = tf.random.normal([100_000])
     assert caught(check(lambda: (STATE.clear(), strand()))).findings[0].nbytes == 4096
     STATE["cache"] = tf.random.normal([100_000])
-    assert counted(check, STATE.clear) == 1
+    assert counted(check, STATE.clear) == 3
 
     STATE["cache"] = tf.random.normal([100_000])
-    with pytest.warns(NotMeasuredWarning, match="Older bytes"), assert_no_device_growth():
+    with pytest.raises(LeakError, match=r"4\.0 KiB"), assert_no_device_growth():
         STATE.clear()
         strand()
     STATE["last"], seen = noise(), tf.Variable(noise(), shape=[None, 64])
@@ -312,6 +312,7 @@ def test_with_no_gpu_the_test_runs_and_warns():
 def test_a_first_trace_accounts_for_its_constants_only():
     def first_call(body):
         STATE["step"] = tf.function(body)
+        gc.collect()
         with assert_no_device_growth():
             STATE["step"](noise())
 
@@ -365,3 +366,18 @@ def test_the_first_fit_of_an_older_model_hides_no_leak():
     with pytest.raises(LeakError, match="At most"), assert_no_device_growth():
         STATE["model"].fit(np.ones((32, 32, 32, 3), "f"), np.ones((32, 1), "f"), verbose=0)
         strand(floats=1 << 20)
+
+
+@own_runtime
+def test_a_leak_that_misses_some_runs_is_not_cleared_by_one():
+    runs = itertools.count()
+    assert caught(check(lambda: next(runs) % 3 and strand())).findings[0].nbytes == 4096
+
+
+@own_runtime
+def test_a_quiet_test_that_cannot_be_repeated_is_not_measured():
+    once = iter([1])
+    with pytest.warns(NotMeasuredWarning, match="to confirm that raised StopIteration"):
+        check(lambda: noise() is None or (next(once) and None))()
+    with pytest.raises(StopIteration):
+        check(lambda: next(once))()

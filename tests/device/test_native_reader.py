@@ -16,7 +16,6 @@ from tensorflow.core.protobuf.bfc_memory_map_pb2 import MemoryDump
 
 from leakcheck.tf import _device
 from leakcheck.tf.memory import exact, runtime
-from leakcheck.tf.memory.limits import allocator_limit
 from leakcheck.tf.memory.meter import Meter
 from leakcheck.tf.memory.reading import Change
 from support.own_runtime import own_runtime
@@ -43,6 +42,13 @@ def dump_of(chunks, miscount=0):
 
 def live(chunks):
     return {(address, requested) for address, (requested, _, in_use) in chunks.items() if in_use}
+
+
+def proved(device):
+    with tf.device(device):
+        tf.identity(tf.range(3.0))
+    (meter := Meter(device)).prove()
+    return meter
 
 
 @settings(derandomize=True, max_examples=60, deadline=None, database=None)
@@ -98,15 +104,14 @@ def test_the_extension_neither_links_nor_loads_tensorflow():
     assert result.stdout == "TensorFlow is not loaded False\n"
 
 
-@own_runtime(gpu=True, FAKE_GPU_MIB="64", TF_CPU_BFC_MEM_LIMIT_IN_MB="300")
+@own_runtime(gpu=True, LEAKCHECK_READER=None, FAKE_GPU_MIB="64", TF_CPU_BFC_MEM_LIMIT_IN_MB="300")
 def test_exact_bytes_and_statistics_agree_with_the_public_figure():
-    assert allocator_limit("GPU:0") is None
-    assert allocator_limit("CPU:0") == 300 << 20
+    assert exact.allocator_of("CPU:0").statistics().limit == 300 << 20
     assert not runtime.is_running()
     runtime.start()
-    assert allocator_limit("GPU:1") == 64 << 20
+    assert exact.allocator_of("GPU:1").statistics().limit == 64 << 20
     for device in ("CPU:0", "GPU:0", "GPU:1"):
-        meter = Meter(device)
+        meter = proved(device)
         before = meter.read()
         with tf.device(device):
             kept = tf.identity(tf.range(1001.0))
@@ -120,7 +125,7 @@ def test_exact_bytes_and_statistics_agree_with_the_public_figure():
     assert _device.cpu_allocator().address == _device.allocator_of(runtime.handle(), "CPU:0").address
 
 
-@own_runtime(gpu=True, FAKE_GPU_BFC="0", TF_CPU_ALLOCATOR_USE_BFC=None)
+@own_runtime(gpu=True, LEAKCHECK_READER=None, FAKE_GPU_BFC="0", TF_CPU_ALLOCATOR_USE_BFC=None)
 def test_the_reader_checks_types_before_it_calls():
     runtime.start()
     for handle, device, words in [
@@ -133,7 +138,7 @@ def test_the_reader_checks_types_before_it_calls():
             _device.allocator_of(handle, device)
 
 
-@own_runtime(gpu=True)
+@own_runtime(gpu=True, LEAKCHECK_READER=None)
 def test_the_reader_steps_aside_where_it_is_untried_unless_asked():
     runtime.start()
     for untried, words in [
@@ -142,24 +147,24 @@ def test_the_reader_steps_aside_where_it_is_untried_unless_asked():
         (mock.patch.object(runtime, "is_plugged_in", lambda device: False), "CUDA"),
     ]:
         with untried:
-            meter = Meter("GPU:0")
+            meter = proved("GPU:0")
             assert meter.reader == "public"
             assert words in meter.why_public
             assert meter.read().map is None
             with mock.patch.dict(os.environ, LEAKCHECK_READER="exact"):
-                assert Meter("GPU:0").reader == "exact"
+                assert proved("GPU:0").reader == "exact"
     with mock.patch.dict(os.environ, LEAKCHECK_READER="fast"), pytest.raises(ValueError, match="auto, exact"):
         exact.choice()
 
 
-@own_runtime(gpu=True)
+@own_runtime(gpu=True, LEAKCHECK_READER=None)
 def test_a_reader_that_disagrees_or_doubts_gives_way_to_the_public_figure():
     runtime.start()
     other = exact.allocator_of("GPU:1")
     with mock.patch.object(exact, "allocator_of", lambda device: other):
-        assert Meter("GPU:0").why_public == "the exact reader disagrees with get_memory_info"
+        assert proved("GPU:0").why_public == "the exact reader disagrees with get_memory_info"
 
-    meter = Meter("GPU:0")
+    meter = proved("GPU:0")
     before = meter.read()
     with tf.device("GPU:0"):
         kept = tf.constant([1.0, 2.0])

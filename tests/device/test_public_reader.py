@@ -24,7 +24,7 @@ def test_steady_growth_is_confirmed_and_the_report_names_the_reader():
     assert [(usage.reader, usage.growth) for usage in report.devices] == [("public", 256)]
     (finding,) = caught(assert_no_device_growth(lambda: KEPT.append(noise()))).findings
     assert (finding.holder, finding.nbytes) == ("test_public_reader.KEPT", 16384)
-    assert counted(assert_no_device_growth, noise) == 1
+    assert counted(assert_no_device_growth, noise) == 2
     assert assert_no_device_growth(noise)().shape == (64, 64)
     assert_no_device_growth(tolerance=4096)(strand)()
     assert_no_device_growth(ignore="test_public_reader.KEPT*")(lambda: KEPT.append(noise()))()
@@ -82,10 +82,11 @@ def test_a_single_run_fails_only_on_what_rounding_cannot_explain():
     with pytest.raises(LeakError), assert_no_device_growth():
         strand(floats=1)  # nothing was there to be replaced
     STATE["resident"] = noise()
-    with (
-        pytest.warns(NotMeasuredWarning, match="rounding: .* KiB was in use before"),
-        assert_no_device_growth(),
-    ):
+    with pytest.raises(LeakError, match=r"4\.0 KiB"), assert_no_device_growth():
+        strand()
+    STATE["queue"] = queue = tf.queue.FIFOQueue(2, tf.float32)
+    queue.enqueue(noise())  # native code could replace this one
+    with pytest.warns(NotMeasuredWarning, match="rounding"), assert_no_device_growth():
         strand()
     with pytest.raises(LeakError), assert_no_device_growth():
         strand(floats=100_000)
@@ -104,9 +105,13 @@ def test_an_allocator_that_counts_exact_bytes_needs_no_confirming():
     def exact_figure(device):
         return dict.fromkeys(("current", "peak"), _device.cpu_allocator().memory_map().requested)
 
+    def is_coarse():
+        (meter := Meter("CPU:0")).prove()
+        return meter.is_coarse
+
     STATE["resident"] = noise()
-    assert Meter("CPU:0").is_coarse
+    assert is_coarse()
     with mock.patch.object(tf.config.experimental, "get_memory_info", exact_figure):
-        assert not Meter("CPU:0").is_coarse
+        assert not is_coarse()
         with pytest.raises(LeakError, match="by 4 B"), assert_no_device_growth():
             strand(floats=1)

@@ -177,8 +177,14 @@ def test_caps_on_a_gpu_under_tf_test_main(runs, write, python):
             @leakcheck.isolated(memory_limit="4MiB")
             def test_e_cap_ignored(self): pass
 
-            @leakcheck.isolated(memory_limit="17MiB")
-            def test_f_capped(self): pass
+            @leakcheck.isolated(memory_limit="16MiB")
+            def test_f_capped(self):
+                for gpu in tf.config.list_physical_devices("GPU"):
+                    tf.config.experimental.set_memory_growth(gpu, True)
+                self.assertLess(tf.config.experimental.get_memory_info("GPU:0")["peak"], 2**20)
+
+            @leakcheck.isolated(memory_limit="20MiB")
+            def test_g_cap_out_of_reach(self): pass
 
         class Generated(parameterized.TestCase):
             def setUp(self): assert here.options
@@ -194,10 +200,11 @@ def test_caps_on_a_gpu_under_tf_test_main(runs, write, python):
     run = python(script, cwd=runs.folder, env=runs.env | {"FAKE_GPU_MIB": "16"}, timeout=600)
     runs.assert_nothing_left()
     output = run.stdout + run.stderr
-    assert "Ran 10 tests" in output and "FAILED (failures=1, errors=2, skipped=1)" in output, output
+    assert "Ran 11 tests" in output and "FAILED (failures=1, errors=3, skipped=1)" in output, output
     assert "LeakError: " in output and ".KEPT" in output
     assert "8.0 MiB did not take effect on GPU:0: its allocator's limit is 16.0 MiB" in output
     assert "4.0 MiB did not take effect on GPU:0: it allocated more than that" in output
+    assert "20.0 MiB did not take effect on GPU:0: not even 19.0 MiB fits there" in output
 
 
 def test_leak_checks_report_the_same_from_a_child_of_an_xdist_worker(runs, write, python):

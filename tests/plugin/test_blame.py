@@ -106,7 +106,8 @@ def test_every_kind_of_test_is_judged_once(session, write, tmp_path):
         "test_wrong_marker": "ERROR",
     }, done.text
     assert done.blamed("leak") == {"app.KEPT": leaking}
-    assert [finding["count"] for finding in done.report["findings"]] == [5]
+    assert [finding["count"] for finding in done.report["findings"] if finding["kind"] == "leak"] == [5]
+    assert list(done.blamed("library")) == ["<instance of test_kinds.TestPlain>"]
     assert "has no option 'warm_up'. Did you mean 'warmup'?" in done.text
     assert "FAILED test_kinds.py::test_async[1] - leakcheck.LeakError: test_async[1] left" in done.text
     case = ElementTree.parse(tmp_path / "junit.xml").find(".//testcase[@name='test_parametrized[1]']")

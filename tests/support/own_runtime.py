@@ -12,21 +12,25 @@ import traceback
 import warnings
 from pathlib import Path
 
+import pytest
+
 from support import fake_gpu
 
-_SETTINGS = ("TF_CPU_ALLOCATOR_USE_BFC", "LEAKCHECK_READER")
+both_readers = pytest.mark.parametrize("reader", ["public", "exact"])
 
 
 def own_runtime(body=None, *, gpu=False, **environment):
     """Decorate a test. Keywords add to its environment. It may take parameters, but no fixtures.
 
     In the body, leakcheck's warnings are errors. CPU statistics are on unless their setting is given as None.
+    With `gpu`, the public reader is used, as on CUDA, unless the test has a parameter `reader`.
     """
     if body is None:
         return lambda body: own_runtime(body, gpu=gpu, **environment)
-    settings = {**dict.fromkeys(_SETTINGS), "TF_CPU_ALLOCATOR_USE_BFC": "true", **environment}
 
     def test(python, **parameters):
+        reader = parameters.get("reader", "public" if gpu else None)
+        settings = {"LEAKCHECK_READER": reader, "TF_CPU_ALLOCATOR_USE_BFC": "true", **environment}
         call = f"run({inspect.getfile(body)!r}, {body.__name__!r}, {parameters!r}, {settings!r})"
         code = f"from support.own_runtime import run; {call}"
         env = {"PYTHONPATH": str(Path(__file__).parents[1])}

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from graphlib import TopologicalSorter
 from typing import Any, NamedTuple
 
+from leakcheck.heap.signals import reraise_from_handler
 from leakcheck.tf import weigh
 from leakcheck.tf.memory.runtime import tf
 
@@ -29,7 +30,8 @@ def most_kept_by(items: Iterable[Any]) -> float:
         graphs = (item if weigh.noun(item) == "graph" else item.graph for item in items)
         distinct = {id(graph): graph for graph in graphs}
         return sum(_Walk(graph.as_graph_def(add_shapes=True)).nbytes for graph in distinct.values())
-    except Exception:  # half built, too large to serialize, or with a v1 loop
+    except Exception as error:  # half built, too large to serialize, or with a v1 loop
+        reraise_from_handler(error)
         return math.inf
 
 

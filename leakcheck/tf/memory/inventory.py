@@ -115,7 +115,7 @@ def unkept(before: Inventory, after: Inventory) -> tuple[dict[BufferKey, Buffer]
 def shared(inventory: Inventory, candidates: dict[BufferKey, Buffer]) -> set[BufferKey]:
     """Return the candidates that have more references than the inventory's objects account for."""
     found, most = Counter[BufferKey](), Counter[BufferKey]()
-    variables = set()
+    variables: set[int] = set()
     for entry in inventory.values() if candidates else ():
         for buffer in entry.buffers:
             if buffer.key in candidates and entry.handle not in variables:  # one variable can have many names

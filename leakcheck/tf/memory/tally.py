@@ -28,15 +28,15 @@ class Tally:
         self._readings: dict[str, Reading] | None = None
         self._carried: dict[str, Change] = {}
         self._dips: dict[str, int] = {}
+        self._baseline: dict[str, Reading] = {}
         self._lost: dict[str, str] = {}
         self._is_tracing = runtime.is_tracing()
         self._take_baseline()
-        levels = {meter: self._baseline[meter.device].in_use for meter in self.meters}
+        self._start_levels = {device: reading.in_use for device, reading in self._baseline.items()}
         # The public figure misses a variable that grows within its chunk.
-        is_coarse = any(meter.is_coarse and level for meter, level in levels.items())
-        eager = eager or (is_coarse and inventory.may_have_resizable(self.meters))
-        self._is_whole = eager and any(levels.values())
-        self._start_levels = {meter.device: level for meter, level in levels.items()}
+        if not eager and any(meter.is_coarse and self._start_levels[meter.device] for meter in self.meters):
+            eager = inventory.may_have_resizable(self.meters)
+        self._is_whole = eager and any(self._start_levels.values())
         if self._is_whole:
             self.before = inventory.take(self.meters)
 
@@ -149,6 +149,14 @@ class Tally:
         """Return the buffers that `owners` had at the last reading."""
         entries = (self.after.get(id(owner)) for owner in owners)
         return {buffer.key for entry in entries if entry for buffer in entry.buffers}
+
+    def keys_of_others(self, owners: list[Any]) -> set[BufferKey]:
+        """Return the buffers of the new and the changed objects besides `owners`."""
+        skipped, found = set(map(id, owners)), set[BufferKey]()
+        for key, entry in self.after.items():
+            if entry is not (earlier := self.before.get(key)) and (key not in skipped or earlier is not None):
+                found.update(buffer.key for buffer in entry.buffers)
+        return found
 
     def changed(self) -> Iterator[tuple[Entry, Entry]]:
         """Yield the earlier and later entries of the older objects that have other buffers now."""
