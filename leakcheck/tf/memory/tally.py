@@ -32,9 +32,9 @@ class Tally:
         self._lost: dict[str, str] = {}
         self._is_tracing = runtime.is_tracing()
         self._take_baseline()
-        self._start_levels = {device: reading.in_use for device, reading in self._baseline.items()}
+        self._start_levels: dict[str, int] = {name: level.in_use for name, level in self._baseline.items()}
         # The public figure misses a variable that grows within its chunk.
-        if not eager and any(meter.is_coarse and self._start_levels[meter.device] for meter in self.meters):
+        if not eager and any(self._start_levels[meter.device] for meter in self.meters if meter.is_coarse):
             eager = inventory.may_have_resizable(self.meters)
         self._is_whole = eager and any(self._start_levels.values())
         if self._is_whole:
