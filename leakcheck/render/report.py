@@ -18,6 +18,8 @@ _FIELDS = tuple(field.name for field in fields(ReportData))
 class Report(ReportData):
     """What a check found. It is frozen, holds no live object and pickles."""
 
+    __module__ = "leakcheck"
+
     @classmethod
     def of(cls, data: ReportData) -> "Report":
         """Return `data` as a `Report`."""

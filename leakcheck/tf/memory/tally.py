@@ -20,7 +20,7 @@ class Tally:
     """
 
     def __init__(self, devices: tuple[str, ...], *, eager: bool) -> None:
-        self.meters: tuple[Meter, ...] = ()
+        self.meters: tuple[Meter, ...]
         self.gaps: tuple[str, ...] = ()
         self.before: Inventory = {}
         self.after: Inventory = {}
