@@ -17,12 +17,19 @@ ROOT = Path(__file__).resolve().parent.parent
 VERSIONS = ("3.10", "3.11", "3.12", "3.13", "3.14", "3.15")
 NATIVE = ["pytest", "pytest-asyncio", "numpy"]
 
-# Python, TensorFlow, its tf_keras, and the tests. The stand-in GPU of tests/device needs tensorflow-cpu.
-SHORT = ["tests/checks/test_messages.py", "tests/checks/test_forms.py", "tests/checks/test_odd_conditions.py"]
-WITHOUT_GPU = ["tests/checks", "tests/plugin/test_blame.py"]
+# Python, TensorFlow, its tf_keras, and the tests. The stand-in GPU needs tensorflow-cpu.
+SHORT = [
+    f"tests/engine/{name}.py"
+    for name in ("holders/test_messages", "check/test_forms", "check/test_odd_conditions")
+]
+WITHOUT_GPU = [
+    *(f"tests/engine/{name}" for name in ("check", "tensors", "holders")),
+    "tests/pytest_plugin/test_blame.py",
+]
+WITH_GPU = [*WITHOUT_GPU, "tests/engine/bytes", "tests/tf"]
 TENSORFLOWS = [
-    ("3.10", "tensorflow-cpu==2.16.*", "tf_keras==2.16.*", [*WITHOUT_GPU, "tests/device"]),
-    ("3.12", "tensorflow-cpu==2.19.*", "tf_keras==2.19.*", [*WITHOUT_GPU, "tests/device"]),
+    ("3.10", "tensorflow-cpu==2.16.*", "tf_keras==2.16.*", WITH_GPU),
+    ("3.12", "tensorflow-cpu==2.19.*", "tf_keras==2.19.*", WITH_GPU),
     ("3.13", "tensorflow", "tf_keras", WITHOUT_GPU),
     ("3.14", "tensorflow-cpu", "tf_keras", WITHOUT_GPU),
 ]

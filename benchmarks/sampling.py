@@ -23,7 +23,7 @@ side, epochs, leaky = sys.argv[1], int(sys.argv[2]), sys.argv[3] == "True"
 spent = []
 
 if side != "plain":
-    from leakcheck.engine.sampler import Sampler
+    from leakcheck.engine.sampling.sampler import Sampler
 
     def timed(method):
         def wrapper(*args, **options):

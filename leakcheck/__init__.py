@@ -10,15 +10,15 @@ if TYPE_CHECKING:
         assert_no_new_tensors,
         assert_peak_memory,
     )
+    from leakcheck.engine.bytes.peak import measure_memory
     from leakcheck.engine.errors import LeakError, LibraryLeakWarning, NotMeasuredWarning
-    from leakcheck.engine.inspection import census, why_alive
-    from leakcheck.engine.peak import measure_memory
+    from leakcheck.engine.queries import census, why_alive
     from leakcheck.isolation import isolated
     from leakcheck.mixin import LeakCheckMixin, no_leakcheck
     from leakcheck.monitor import Monitor
-    from leakcheck.render.report import Report
-    from leakcheck.report import Finding
-    from leakcheck.tf.holders import register_holder
+    from leakcheck.reports.model import Finding
+    from leakcheck.reports.report import Report
+    from leakcheck.tf.holder_table import register_holder
 
 __version__ = "0.1.0"
 
@@ -44,23 +44,23 @@ __all__ = [
 
 # pytest imports this package in every run of every project that has it installed, so names load on first use.
 _HOMES = {
-    "Finding": "report",
+    "Finding": "reports.model",
     "LeakCheckMixin": "mixin",
     "LeakError": "engine.errors",
     "LibraryLeakWarning": "engine.errors",
     "Monitor": "monitor",
     "NotMeasuredWarning": "engine.errors",
-    "Report": "render.report",
+    "Report": "reports.report",
     "assert_no_device_growth": "decorators",
     "assert_no_gpu_growth": "decorators",
     "assert_no_new_tensors": "decorators",
     "assert_peak_memory": "decorators",
-    "census": "engine.inspection",
+    "census": "engine.queries",
     "isolated": "isolation",
-    "measure_memory": "engine.peak",
+    "measure_memory": "engine.bytes.peak",
     "no_leakcheck": "mixin",
-    "register_holder": "tf.holders",
-    "why_alive": "engine.inspection",
+    "register_holder": "tf.holder_table",
+    "why_alive": "engine.queries",
 }
 
 if not TYPE_CHECKING:  # a type checker must still reject a misspelt name

@@ -11,13 +11,13 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from leakcheck.engine import runners
-from leakcheck.engine.caller import Caller
+from leakcheck.engine.check.repeat import Runs
 from leakcheck.engine.errors import Place, place_of
 from leakcheck.engine.keywords import DeviceKeywords, GrowthKeywords, PeakKeywords, TensorKeywords
 from leakcheck.engine.options import Options, with_options
-from leakcheck.engine.runs import Runs
-from leakcheck.heap.own import Own
+from leakcheck.engine.tensors import runners
+from leakcheck.engine.tensors.exemptions import Caller
+from leakcheck.heap.checker_refs import Own
 from leakcheck.mixin import is_exempt
 from leakcheck.sizes import parse_size
 from leakcheck.tf import memory

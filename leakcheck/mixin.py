@@ -6,16 +6,16 @@ from collections.abc import Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
-from leakcheck.engine import runners
-from leakcheck.engine.caller import Caller
+from leakcheck.engine.check.repeat import Runs
 from leakcheck.engine.errors import place_of
 from leakcheck.engine.options import PARSERS, Options, suggestion, with_options
-from leakcheck.engine.runs import Runs
+from leakcheck.engine.tensors import runners
+from leakcheck.engine.tensors.exemptions import Caller
 from leakcheck.heap import collector
+from leakcheck.heap.checker_refs import Own
 from leakcheck.heap.marks import Mark, open_mark
-from leakcheck.heap.own import Own
-from leakcheck.tf import kinds, memory, private
-from leakcheck.tf.keras_session import KerasSession
+from leakcheck.tf import memory, private, tracked_types
+from leakcheck.tf.keras.session import KerasSession
 
 _T = TypeVar("_T")
 _PREFIX = "leakcheck_"
@@ -66,7 +66,7 @@ class _Cleanup(Own):
         self._session = KerasSession()
         self._mark: Mark | None = None
         with contextlib.suppress(collector.UnmeasurableError):
-            self._mark = open_mark(kinds.kinds().memory)
+            self._mark = open_mark(tracked_types.kinds().memory)
 
     def run(self, case: object, *, failed: bool) -> None:
         try:
@@ -83,12 +83,12 @@ class _Cleanup(Own):
         with contextlib.suppress(collector.UnmeasurableError), contextlib.ExitStack() as stack:
             if self._mark is not None:
                 stack.callback(self._mark.close)
-            kinds.clear_caches()
-            if self._mark is not None and self._mark.new_objects(kinds.kinds().memory):
+            tracked_types.clear_caches()
+            if self._mark is not None and self._mark.new_objects(tracked_types.kinds().memory):
                 for name in set(vars(case)) - self._attributes:
                     del vars(case)[name]
                 self._mark.collect_new()
-                _Cleanup.owed = failed and bool(self._mark.new_objects(kinds.kinds().memory))
+                _Cleanup.owed = failed and bool(self._mark.new_objects(tracked_types.kinds().memory))
 
 
 class _Progress(Own):

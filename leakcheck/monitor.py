@@ -8,14 +8,14 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from leakcheck.engine.errors import announce
-from leakcheck.engine.history import Moment
 from leakcheck.engine.options import Options, with_options
-from leakcheck.engine.sampler import STEPS, Sampler
+from leakcheck.engine.sampling.history import Moment
+from leakcheck.engine.sampling.sampler import STEPS, Sampler
 from leakcheck.heap.collector import undisturbed
-from leakcheck.render.report import Report
-from leakcheck.report import DEFAULT_FAIL_ON
-from leakcheck.tf import private, sampled, sites
-from leakcheck.tf.keras_callback import is_callback_member, make_callback
+from leakcheck.reports.model import DEFAULT_FAIL_ON
+from leakcheck.reports.report import Report
+from leakcheck.tf import private, sampling, sites
+from leakcheck.tf.keras.callback import is_callback_member, make_callback
 from leakcheck.tf.memory import prepare
 
 _STEPS_TO_JUDGE = 6
@@ -70,7 +70,7 @@ class Monitor:
     def step(self) -> None:
         """Count a step. Ever more rarely, this also takes a sample."""
         self.steps += 1
-        if self.steps < self._warmup + _STEPS_TO_JUDGE and sampled.is_tracing():
+        if self.steps < self._warmup + _STEPS_TO_JUDGE and sampling.is_tracing():
             self._was_traced = True
         if self.steps >= self._warmup and self._sampler.is_due(self.steps - self._warmup):
             undisturbed(partial(self._sampler.sample, self._now()))

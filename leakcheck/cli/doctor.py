@@ -13,11 +13,11 @@ from typing import NamedTuple
 import leakcheck
 from leakcheck.cli.terminal import Terminal
 from leakcheck.heap.collector import UnmeasurableError, scanner
-from leakcheck.render.graphviz import INSTALL, GraphvizError, draw
-from leakcheck.report import printable
+from leakcheck.reports.model import printable
+from leakcheck.reports.render.graphviz import INSTALL, GraphvizError, draw
 from leakcheck.sizes import format_size
 from leakcheck.tf import private
-from leakcheck.tf.memory import exact, names, planting, prepare, runtime, selection
+from leakcheck.tf.memory import exact, names, planted_leaks, prepare, runtime, selection
 from leakcheck.tf.memory.meter import Meter
 
 OK, GAP, FAILED = "ok", "gap", "FAILED"
@@ -156,20 +156,20 @@ def _verdict(topic: str, what: str, leaking: int | None, clean: int | None) -> L
 
 def _catch_a_tensor() -> Line:
     check = leakcheck.assert_no_new_tensors
-    with planting.Plot(names.CPU) as plot:
+    with planted_leaks.Plot(names.CPU) as plot:
         return _verdict("tensors", "a kept tensor", _caught(check(plot.keep)), _caught(check(plot.drop)))
 
 
 def _catch_growth(device: str) -> Line:
     check = leakcheck.assert_no_device_growth(devices=device)
-    with planting.Plot(device) as plot:
+    with planted_leaks.Plot(device) as plot:
         return _verdict(device, "a planted leak", _caught(check(plot.strand)), _caught(check(plot.drop)))
 
 
 def _catch_a_peak(device: str) -> Line:
-    with planting.Plot(device) as plot:
+    with planted_leaks.Plot(device) as plot:
         tight, loose = (
             leakcheck.assert_peak_memory(limit, devices=device)(plot.drop)
-            for limit in (planting.NBYTES // 2, 8 * planting.NBYTES)
+            for limit in (planted_leaks.NBYTES // 2, 8 * planted_leaks.NBYTES)
         )
         return _verdict(device, "a peak over its limit", _caught(tight), _caught(loose))

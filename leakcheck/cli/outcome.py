@@ -3,7 +3,7 @@
 from enum import IntEnum
 from typing import NamedTuple
 
-from leakcheck.report import ReportData
+from leakcheck.reports.model import ReportData
 
 
 class Exit(IntEnum):

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 
 from leakcheck.cli.outcome import UsageError
 from leakcheck.cli.terminal import Terminal
-from leakcheck.render.files import FileFormatError
-from leakcheck.render.graphviz import graph_format
-from leakcheck.render.overwriting import require_replaceable
-from leakcheck.render.report import Report
+from leakcheck.reports.files import FileFormatError
+from leakcheck.reports.overwriting import require_replaceable
+from leakcheck.reports.render.graphviz import graph_format
+from leakcheck.reports.report import Report
 
 _SAVERS: dict[str, Callable[[Report, str], object]] = {
     "--json": Report.save_json,

@@ -9,10 +9,10 @@ from leakcheck.cli.outputs import Outputs
 from leakcheck.cli.terminal import Terminal
 from leakcheck.engine.options import Options, parse_fail_on
 from leakcheck.heap import imports
-from leakcheck.render.baseline import Baseline
-from leakcheck.render.report import Report
-from leakcheck.report import Finding, ReportData
-from leakcheck.tf import private, sampled, sites
+from leakcheck.reports.baseline import Baseline
+from leakcheck.reports.model import Finding, ReportData
+from leakcheck.reports.report import Report
+from leakcheck.tf import private, sampling, sites
 from leakcheck.tf.memory import parse_devices, prepare
 
 
@@ -65,7 +65,7 @@ def _excuse(report: ReportData, baseline: Baseline) -> ReportData:
 
 def _run(arguments: Arguments, options: Options, terminal: Terminal) -> Outcome:
     if arguments.kind == "reports":
-        from leakcheck.cli.saved import load_reports
+        from leakcheck.cli.targets.saved import load_reports
 
         return load_reports(arguments, options, terminal)
     try:
@@ -73,12 +73,12 @@ def _run(arguments: Arguments, options: Options, terminal: Terminal) -> Outcome:
     except ImportError as error:
         raise UsageError(str(error)) from None
     if arguments.kind == "tests":
-        from leakcheck.cli.suite import run_tests
+        from leakcheck.cli.targets.tests import run_tests
 
         return run_tests(arguments)
 
-    from leakcheck.cli.function import run_function
-    from leakcheck.cli.script import run_script
+    from leakcheck.cli.targets.function import run_function
+    from leakcheck.cli.targets.script import run_script
 
     prepare(options.devices)
     if options.creation_sites:
@@ -93,7 +93,7 @@ def _record_sites_once_imported() -> None:
         return start
 
     def start() -> None:
-        if sampled.is_imported() and not sites.is_recording():
+        if sampling.is_imported() and not sites.is_recording():
             imports.stop_listening(listener)
             sites.start()
 

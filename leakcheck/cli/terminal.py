@@ -6,7 +6,7 @@ import shutil
 import sys
 from typing import TextIO
 
-from leakcheck.report import printable
+from leakcheck.reports.model import printable
 
 
 class Terminal:

@@ -9,9 +9,9 @@ from typing import Any
 from leakcheck.engine.options import Options
 from leakcheck.heap.collector import UnmeasurableError
 from leakcheck.heap.signals import reraise_from_handler
-from leakcheck.render.report import Report
-from leakcheck.render.text import render_report
-from leakcheck.report import ReportData, Unmeasured
+from leakcheck.reports.model import ReportData, Unmeasured
+from leakcheck.reports.render.text import render_report
+from leakcheck.reports.report import Report
 
 
 class LeakError(AssertionError):

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
 
-from leakcheck.report import DEFAULT_FAIL_ON, KINDS
+from leakcheck.reports.model import DEFAULT_FAIL_ON, KINDS
 from leakcheck.sizes import parse_size
 from leakcheck.tf.memory import parse_devices
 

@@ -6,12 +6,12 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from leakcheck.heap import plain
+from leakcheck.heap import safe_read
+from leakcheck.heap.checker_refs import Own
 from leakcheck.heap.edges import LRU_CACHE, Edge, edges_from, unnamed
-from leakcheck.heap.own import Own
 from leakcheck.heap.search import Forest, Level
 from leakcheck.heap.stacks import module_of, outward, thread_name
-from leakcheck.report import Chain, Link
+from leakcheck.reports.model import Chain, Link
 
 _HEAD, _TAIL = 24, 8
 """The nodes kept at each end of a longer path."""
@@ -45,7 +45,7 @@ class Chains(Own):
     def is_native(self, root: int) -> bool:
         """Whether only native code, or a cycle that cannot be collected, holds a root."""
         item = self.forest.objects[root]
-        if id(item) in self._names or plain.is_a(item, types.ModuleType):
+        if id(item) in self._names or safe_read.is_a(item, types.ModuleType):
             return False
         return type(item) is not types.FrameType or thread_name(item) is None
 
@@ -90,8 +90,8 @@ class Chains(Own):
         waiting = {id(objects[child]): child for child in self._children[parent]}
         for child, edge in edges_from(
             objects[parent],
-            objects[above] if above >= 0 else plain.MISSING,
-            objects[further] if further >= 0 else plain.MISSING,
+            objects[above] if above >= 0 else safe_read.MISSING,
+            objects[further] if further >= 0 else safe_read.MISSING,
             set(waiting),
         ):
             if id(child) in waiting:
@@ -105,12 +105,12 @@ class Chains(Own):
         item = self.forest.objects[root]
         if id(item) in self._names:
             return Edge(self._names[id(item)], is_plumbing=type(item) is dict and "__builtins__" in item)
-        if plain.is_a(item, types.ModuleType):
-            return Edge(plain.module_name(plain.attributes(item) or {}), is_plumbing=True)
+        if safe_read.is_a(item, types.ModuleType):
+            return Edge(safe_read.module_name(safe_read.attributes(item) or {}), is_plumbing=True)
         if not self.is_native(root):
-            return Edge(f"{module_of(item)}.{plain.shorten(item.f_code.co_name)}()")
+            return Edge(f"{module_of(item)}.{safe_read.shorten(item.f_code.co_name)}()")
         is_garbage = self.forest.levels[root] == Level.NEVER
-        return Edge(f"<{'uncollectable' if is_garbage else 'native'} {plain.describe(item)}>")
+        return Edge(f"<{'uncollectable' if is_garbage else 'native'} {safe_read.describe(item)}>")
 
     def target(self, node: int) -> str:
         """Return what `node` is."""
@@ -120,12 +120,12 @@ class Chains(Own):
             return type(item).__name__
         if type(item) is types.FrameType:
             thread = thread_name(item)
-            where = "" if thread is None else f", running in thread {plain.key_text(thread)}"
-            return f"frame of {plain.shorten(item.f_code.co_name)}(){where}"
-        text = self._describe(item) or plain.describe(item)
+            where = "" if thread is None else f", running in thread {safe_read.key_text(thread)}"
+            return f"frame of {safe_read.shorten(item.f_code.co_name)}(){where}"
+        text = self._describe(item) or safe_read.describe(item)
         if is_root and (excess := self.forest.excess[node]) > 0 and self.is_native(node):
             unaccounted = f"{excess} reference{'s' * (excess > 1)} unaccounted for"
-            return unaccounted if text == plain.describe(item) else f"{text}, {unaccounted}"
+            return unaccounted if text == safe_read.describe(item) else f"{text}, {unaccounted}"
         return text
 
     def _steps(self, node: int) -> list[tuple[int, str, bool]]:
@@ -171,11 +171,11 @@ class Chains(Own):
             if is_item:
                 break
             name, last = name + text, step
-            if self.forest.parents[step] >= 0 and plain.is_a(self.forest.objects[step], self._sealed):
+            if self.forest.parents[step] >= 0 and safe_read.is_a(self.forest.objects[step], self._sealed):
                 break
         return name, last
 
     @functools.cached_property
     def _sealed(self) -> tuple[type, ...]:
-        mocks = plain.loaded_types("unittest.mock.NonCallableMock", "mock.mock.NonCallableMock")
+        mocks = safe_read.loaded_types("unittest.mock.NonCallableMock", "mock.mock.NonCallableMock")
         return (BaseException, types.TracebackType, types.GeneratorType, LRU_CACHE, *mocks)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Literal, TypeVar
 
 from leakcheck.heap import _native
-from leakcheck.heap.own import Objects
+from leakcheck.heap.checker_refs import Objects
 from leakcheck.unpatched import gc, setting, system, time
 
 _T = TypeVar("_T")

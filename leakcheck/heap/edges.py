@@ -9,9 +9,9 @@ import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from leakcheck.heap import plain
+from leakcheck.heap import safe_read
 from leakcheck.heap.collector import array_type
-from leakcheck.heap.plain import is_a
+from leakcheck.heap.safe_read import is_a
 from leakcheck.heap.signals import reraise_from_handler
 from leakcheck.heap.stacks import local_variables
 from leakcheck.unpatched import gc
@@ -50,7 +50,7 @@ def unnamed(parent: object, child: object) -> Edge:
         return Edge(".<cache>", is_item=True)
     if type(parent) is types.FrameType and type(child) is types.FrameType:
         return Edge(".f_back")  # reading it is unsafe if another thread runs the frame
-    if type(child) is dict or type(child) is list or plain.type_name(child).startswith("hamt"):
+    if type(child) is dict or type(child) is list or safe_read.type_name(child).startswith("hamt"):
         return PLUMBING
     return Edge(".<internal>", is_item=True)
 
@@ -70,7 +70,7 @@ def edges_from(parent: Any, above: Any, further: Any, wanted: set[int]) -> Edges
         cells = zip(above.__code__.co_freevars, parent or (), strict=False)
         return ((cell, Edge(f".<closure {name}>", is_plumbing=True)) for name, cell in cells)
     if type(parent) is types.CellType:
-        return iter([(plain.unwrap_cell(parent), Edge(""))])
+        return iter([(safe_read.unwrap_cell(parent), Edge(""))])
     if type(parent) is dict or type(parent) is tuple:
         return _item_edges(parent, wanted)
     return itertools.chain(_frame_edges(parent), _member_edges(parent, wanted), _item_edges(parent, wanted))
@@ -78,20 +78,23 @@ def edges_from(parent: Any, above: Any, further: Any, wanted: set[int]) -> Edges
 
 def _is_namespace(candidate: dict[Any, Any], above: Any, further: Any) -> bool:
     if is_a(further, threading.local) and type(above) is dict:
-        return candidate is not plain.attributes(above)
+        return candidate is not safe_read.attributes(above)
     if type(above) is types.FunctionType and candidate is above.__globals__:
         return True
     if type(above) is types.FrameType and candidate is above.f_globals:
         return True
-    if above is plain.MISSING:
+    if above is safe_read.MISSING:
         return dict.__contains__(candidate, "__builtins__")  # the globals of code outside any module
-    return candidate is plain.attributes(above)
+    return candidate is safe_read.attributes(above)
 
 
 def _attribute_edges(namespace: dict[Any, Any], wanted: set[int]) -> Edges:
     for name, value in _snapshot(dict.items(namespace)):
         if id(value) in wanted:
-            yield value, Edge(f".{plain.shorten(name)}" if type(name) is str else f"[{plain.key_text(name)}]")
+            yield (
+                value,
+                Edge(f".{safe_read.shorten(name)}" if type(name) is str else f"[{safe_read.key_text(name)}]"),
+            )
 
 
 def _snapshot(items: Any) -> list[Any]:
@@ -115,24 +118,24 @@ def _frame_edges(parent: Any) -> Edges:
 
 
 def _to_module(namespace: dict[Any, Any]) -> Edge:
-    return Edge(plain.module_name(namespace), is_plumbing=True, restarts=True)
+    return Edge(safe_read.module_name(namespace), is_plumbing=True, restarts=True)
 
 
 def _member_edges(parent: Any, wanted: set[int]) -> Edges:
     if type(parent) is types.FunctionType:
         yield parent.__closure__, PLUMBING
         yield parent.__globals__, _to_module(parent.__globals__)
-    if (namespace := plain.attributes(parent)) is not None:
+    if (namespace := safe_read.attributes(parent)) is not None:
         yield namespace, _to_module(namespace) if is_a(parent, types.ModuleType) else PLUMBING
         yield from _attribute_edges(
             namespace, wanted
         )  # since 3.11 an instance can hold its attributes inline
-    for cls in plain.lineage(type(parent))[:-1]:
-        members = plain.class_members(cls)
+    for cls in safe_read.lineage(type(parent))[:-1]:
+        members = safe_read.class_members(cls)
         safe = next((names for base, names in _NATIVE_ATTRIBUTES.items() if base is cls), ())
         for name, member in _snapshot(members.items()):
             if type(member) is types.MemberDescriptorType or name in safe:
-                yield plain.read_member(member, parent), Edge(f".{name}")
+                yield safe_read.read_member(member, parent), Edge(f".{name}")
     yield type(parent), Edge(".__class__")
 
 
@@ -140,7 +143,7 @@ def _item_edges(parent: Any, wanted: set[int]) -> Edges:
     if is_a(parent, dict):
         for key, value in _snapshot(dict.items(parent)):
             if id(value) in wanted:
-                yield value, Edge(f"[{plain.key_text(key)}]", is_item=True)
+                yield value, Edge(f"[{safe_read.key_text(key)}]", is_item=True)
             if id(key) in wanted:
                 yield key, Edge(".<key>", is_item=True)
     elif is_a(parent, _SEQUENCES):
@@ -149,14 +152,14 @@ def _item_edges(parent: Any, wanted: set[int]) -> Edges:
     elif is_a(parent, (set, frozenset)):
         members = (set if is_a(parent, set) else frozenset).__iter__(parent)
         yield from ((item, Edge(".<member>", is_item=True)) for item in _snapshot(members))
-    elif plain.type_name(parent).startswith(
+    elif safe_read.type_name(parent).startswith(
         "hamt"
     ):  # the tree in a contextvars.Context: values precede their keys
         for value, key in itertools.pairwise(gc.get_referents(parent)):
             if type(key) is contextvars.ContextVar:
-                yield value, Edge(f".<context variable {plain.shorten(key.name)}>")
+                yield value, Edge(f".<context variable {safe_read.shorten(key.name)}>")
     elif (array := array_type()) is not None and is_a(parent, array):
-        members = plain.class_members(array)
+        members = safe_read.class_members(array)
         yield members["base"].__get__(parent), Edge(".base")
         if members["dtype"].__get__(parent).hasobject:
             yield from _array_edges(members["view"](parent, array), wanted)
@@ -169,7 +172,7 @@ def _array_edges(array: Any, wanted: set[int]) -> Edges:
     for name in array.dtype.names or ():
         if type(name) is str and array.dtype[name].hasobject:
             for item, edge in _array_edges(array[name], wanted):
-                yield item, Edge(f"[{plain.key_text(name)}]{edge.text}", is_item=True)
+                yield item, Edge(f"[{safe_read.key_text(name)}]{edge.text}", is_item=True)
 
 
 def _numbered(items: Any, wanted: set[int]) -> Edges:

@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from leakcheck.heap import _native
+from leakcheck.heap.checker_refs import Objects, Own
 from leakcheck.heap.collector import UnmeasurableError, collect, instances, scanner, when_idle
-from leakcheck.heap.own import Objects, Own
 from leakcheck.heap.signals import reraise_from_handler
 from leakcheck.unpatched import gc
 

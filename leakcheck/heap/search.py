@@ -8,10 +8,10 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from leakcheck.heap import _native
+from leakcheck.heap.checker_refs import Objects, Own
 from leakcheck.heap.collector import array_type, scanner, tracked_objects, when_idle
 from leakcheck.heap.marks import Mark
-from leakcheck.heap.own import Objects, Own
-from leakcheck.heap.plain import is_a
+from leakcheck.heap.safe_read import is_a
 from leakcheck.heap.stacks import module_of, other_stacks, outward
 
 _OWN_MODULES = ("leakcheck.heap.", "leakcheck.tf.", "leakcheck.engine.")

@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Iterable
 from typing import Any
 
-from leakcheck.heap.own import Objects, Own
+from leakcheck.heap.checker_refs import Objects, Own
 from leakcheck.heap.signals import reraise_from_handler
 
 

@@ -13,10 +13,10 @@ from contextlib import suppress
 from types import FrameType, FunctionType
 from typing import Any, Literal, TypeVar, overload
 
-from leakcheck.isolation import here
+from leakcheck.isolation import current
+from leakcheck.isolation.messages import Origin
 from leakcheck.isolation.options import MARK, Options, options_of, parse_options
-from leakcheck.isolation.orders import Origin
-from leakcheck.isolation.unittest_parent import call_in_child, run_in_child
+from leakcheck.isolation.unittest.parent import call_in_child, run_in_child
 
 Target = TypeVar("Target", bound=Callable[..., Any])
 
@@ -67,12 +67,12 @@ def _generated_method(target: object) -> str | None:
 
 def _satisfied(options: Options) -> bool:
     """Is this already a process of the test's own, with the devices that it asks for?"""
-    if here.options is None:
+    if current.options is None:
         return False
-    wanted = options.over(here.options)
+    wanted = options.over(current.options)
     return (wanted.memory_limit, wanted.logical_devices) == (
-        here.options.memory_limit,
-        here.options.logical_devices,
+        current.options.memory_limit,
+        current.options.logical_devices,
     )
 
 
@@ -162,7 +162,7 @@ def _take_over_run(cls: Any) -> None:
     @functools.wraps(run_in_place)
     def run(self: unittest.TestCase, result: Any = None) -> Any:
         options = options_of(self)
-        if options is None or here.options is not None:
+        if options is None or current.options is not None:
             return run_in_place(self, result) if own else super(cls, self).run(result)
         return run_in_child(_ORIGIN, self, result, options)
 
@@ -186,7 +186,7 @@ def _in_children_only(owner: Any, name: str) -> Any:
 
     def fixture(cls: Any) -> None:
         __tracebackhide__ = True
-        if here.options is not None:
+        if current.options is not None:
             (own.__get__(None, cls) if own else getattr(super(owner, cls), name))()
 
     return classmethod(fixture)

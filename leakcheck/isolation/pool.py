@@ -4,16 +4,16 @@ from _thread import RLock
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from leakcheck.isolation import cover, disk
-from leakcheck.isolation.ending import Crash
-from leakcheck.isolation.forking import why_no_fork
+from leakcheck.isolation import coverage, disk
+from leakcheck.isolation.messages import Job, Load, Module, Origin
 from leakcheck.isolation.options import Options
-from leakcheck.isolation.orders import Job, Load, Module, Origin
-from leakcheck.isolation.processes import Forked, Janitor, Process, Spawned
-from leakcheck.isolation.remotes import RemoteHost, RemoteServer, StartFailed
+from leakcheck.isolation.processes.crash import Crash
+from leakcheck.isolation.processes.forking import why_no_fork
+from leakcheck.isolation.processes.handles import RemoteHost, RemoteServer, StartFailed
+from leakcheck.isolation.processes.started import Forked, Janitor, Process, Spawned
 from leakcheck.isolation.spool import Spool
 from leakcheck.isolation.watch import Listener, Watch
-from leakcheck.tf.process import import_settings, imported_frameworks
+from leakcheck.tf.startup.process import import_settings, imported_frameworks
 from leakcheck.unpatched import system
 
 _MAX_HOSTS = 4
@@ -56,7 +56,10 @@ class Pool:
     ) -> Crash | None:
         """Run one test. `listener` gets its output and whatever the module's entry posts."""
         job = Job(
-            test, options, cover.settings() if cover_it else None, _devices(module, options) in self._proved
+            test,
+            options,
+            coverage.settings() if cover_it else None,
+            _devices(module, options) in self._proved,
         )
         with self._lock:
             try:

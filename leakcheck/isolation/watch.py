@@ -6,10 +6,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from leakcheck.isolation import cover
-from leakcheck.isolation.ending import Crash, describe_status, read_crash
-from leakcheck.isolation.host import DUMP_SIGNAL
-from leakcheck.isolation.processes import Process
+from leakcheck.isolation import coverage
+from leakcheck.isolation.processes.crash import Crash, describe_status, read_crash
+from leakcheck.isolation.processes.module_process import DUMP_SIGNAL
+from leakcheck.isolation.processes.started import Process
 from leakcheck.isolation.spool import Reader, Spool
 from leakcheck.unpatched import time
 
@@ -102,6 +102,6 @@ class Watch:
             elif kind == "interrupt":
                 self._interrupted = True
             elif kind == "coverage":
-                cover.merge(payload)
+                coverage.merge(payload)
             else:
                 self._listener(kind, payload)

@@ -9,7 +9,7 @@ from leakcheck.pytest_plugin import flags
 if TYPE_CHECKING:
     from leakcheck.pytest_plugin.results import Results
 
-pytest_plugins = ["leakcheck.pytest_plugin.isolate"]
+pytest_plugins = ["leakcheck.pytest_plugin.isolation.hooks"]
 
 _MARKERS = (
     "leakcheck(**options): check this test for leaks, with or without --leakcheck. Options: warmup, fail_on, "
@@ -42,7 +42,7 @@ class _Switch:
 
             settings = settings_of(config)  # wrong ones are usage errors, before any test runs
             if settings.baseline_file is not None:
-                from leakcheck.pytest_plugin.roll import Roll
+                from leakcheck.pytest_plugin.baseline.roll import Roll
 
                 config.pluginmanager.register(Roll(config, settings.baseline), "leakcheck-roll")
             self._start_results()

@@ -8,17 +8,19 @@ from typing import Any
 
 import pytest
 
-from leakcheck.engine import errors, runners, supervision
-from leakcheck.engine.caller import Caller
-from leakcheck.engine.check import Check
+from leakcheck.engine import errors
+from leakcheck.engine.check import supervision
+from leakcheck.engine.check.one_run import Check
 from leakcheck.engine.options import PARSERS, Options, with_options
+from leakcheck.engine.tensors import runners
+from leakcheck.engine.tensors.exemptions import Caller
 from leakcheck.heap.signals import reraise_from_handler
 from leakcheck.mixin import is_exempt
 from leakcheck.pytest_plugin import message
 from leakcheck.pytest_plugin.held_reports import HeldReport
 from leakcheck.pytest_plugin.settings import Settings, settings_of
 from leakcheck.pytest_plugin.wide_fixtures import WideFixtures
-from leakcheck.report import ReportData
+from leakcheck.reports.model import ReportData
 from leakcheck.tf import memory
 
 _EARLIER_LEAK = pytest.StashKey[ReportData]()

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from leakcheck.render import jsonform
-from leakcheck.report import DEFAULT_FAIL_ON, ReportData
+from leakcheck.reports import json_format
+from leakcheck.reports.model import DEFAULT_FAIL_ON, ReportData
 
 BY_BASELINE = "It is in the baseline."
 """The note that tells a finding that the baseline excused from one that `ignore` did."""
@@ -38,8 +38,8 @@ def pack(
     reports = [report for report in reports if _has_news(report)]
     if judged and not (reports or fixtures or failed_a_check):
         return _CLEAN  # pytest keeps every report to the end, so this one must cost nothing
-    tests = [jsonform.to_dict(_about(nodeid, report)) for report in reports]
-    return [judged, failed_a_check, tests, [jsonform.to_dict(report) for report in fixtures]]
+    tests = [json_format.to_dict(_about(nodeid, report)) for report in reports]
+    return [judged, failed_a_check, tests, [json_format.to_dict(report) for report in fixtures]]
 
 
 def unpack(data: Any) -> Message:
@@ -49,6 +49,6 @@ def unpack(data: Any) -> Message:
     return Message(
         judged,
         failed_a_check,
-        tuple(map(jsonform.from_dict, reports)),
-        tuple(map(jsonform.from_dict, fixtures)),
+        tuple(map(json_format.from_dict, reports)),
+        tuple(map(json_format.from_dict, fixtures)),
     )

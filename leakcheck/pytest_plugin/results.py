@@ -8,13 +8,13 @@ import pytest
 from leakcheck.pytest_plugin import flags, message
 from leakcheck.pytest_plugin.settings import settings_of
 from leakcheck.pytest_plugin.summary import summary_of
-from leakcheck.pytest_plugin.tally import Tally
-from leakcheck.render.baseline import Entry
-from leakcheck.render.baseline_update import BaselineUpdate
-from leakcheck.render.merge import flag_unchecked
-from leakcheck.render.overwriting import require_replaceable
-from leakcheck.render.report import Report
-from leakcheck.report import ReportData
+from leakcheck.pytest_plugin.totals import Tally
+from leakcheck.reports.baseline import Entry
+from leakcheck.reports.baseline_update import BaselineUpdate
+from leakcheck.reports.merge import flag_unchecked
+from leakcheck.reports.model import ReportData
+from leakcheck.reports.overwriting import require_replaceable
+from leakcheck.reports.report import Report
 
 
 class Outcome(NamedTuple):

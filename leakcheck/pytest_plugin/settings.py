@@ -8,12 +8,12 @@ import pytest
 
 from leakcheck.engine.options import Options, parse_fail_on
 from leakcheck.pytest_plugin import flags
-from leakcheck.pytest_plugin.naming import SessionBaseline
-from leakcheck.render.baseline import Baseline
-from leakcheck.render.baseline_file import BaselineFile
-from leakcheck.render.overwriting import require_replaceable
+from leakcheck.pytest_plugin.baseline.naming import SessionBaseline
+from leakcheck.reports.baseline import Baseline
+from leakcheck.reports.baseline_file import BaselineFile
+from leakcheck.reports.overwriting import require_replaceable
 from leakcheck.sizes import parse_size
-from leakcheck.tf import holders, memory, private
+from leakcheck.tf import holder_table, memory, private
 
 
 @dataclass(frozen=True)
@@ -87,8 +87,8 @@ def _register_known_holders(config: pytest.Config) -> None:
     for line in flags.value(config, "leakcheck_known_holders"):
         path, _, rest = line.strip().partition(" ")
         kind, _, reason = rest.strip().partition(" ")
-        row = holders.register_holder(path, kind=kind or "library", reason=reason.strip())
-        config.add_cleanup(lambda row=row: holders.unregister_holder(row))  # type: ignore[misc]
+        row = holder_table.register_holder(path, kind=kind or "library", reason=reason.strip())
+        config.add_cleanup(lambda row=row: holder_table.unregister_holder(row))  # type: ignore[misc]
 
 
 def _read(config: pytest.Config) -> Settings:

@@ -1,9 +1,9 @@
 """The closing summary of a session."""
 
-from leakcheck.render.amounts import format_count, shorten
-from leakcheck.render.baseline import Entry
-from leakcheck.render.text import MAX_FINDINGS, render_findings, render_unmeasured
-from leakcheck.report import Finding, ReportData
+from leakcheck.reports.baseline import Entry
+from leakcheck.reports.model import Finding, ReportData
+from leakcheck.reports.render.numbers import format_count, shorten
+from leakcheck.reports.render.text import MAX_FINDINGS, render_findings, render_unmeasured
 
 
 def summary_of(report: ReportData, *, not_judged: int, stale: list[Entry], verbose: bool, color: bool) -> str:

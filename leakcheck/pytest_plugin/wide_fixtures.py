@@ -7,11 +7,11 @@ from typing import Any
 
 import pytest
 
-from leakcheck.engine.caller import Caller
-from leakcheck.engine.check import enclosing_checks
-from leakcheck.engine.lifetime import Lifetime
+from leakcheck.engine.check.fixture import Lifetime
+from leakcheck.engine.check.one_run import enclosing_checks
 from leakcheck.engine.options import Options
-from leakcheck.report import ReportData
+from leakcheck.engine.tensors.exemptions import Caller
+from leakcheck.reports.model import ReportData
 
 _BUILT_IN = {
     "_unittest_setUpClass": "setUpClass",

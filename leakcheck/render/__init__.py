@@ -1,1 +1,1 @@
-"""Text, JSON, HTML and drawings. Reads reports only."""
+"""Only for old pickles."""

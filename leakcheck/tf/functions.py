@@ -4,7 +4,7 @@ import sys
 import types
 from typing import Any, TypeVar
 
-from leakcheck.heap import plain
+from leakcheck.heap import safe_read
 from leakcheck.tf import private
 from leakcheck.tf.private import need
 
@@ -22,7 +22,7 @@ def is_tf_function(item: object) -> bool:
     """A `functools.wraps` wrapper counts too: it has copied the tf.function's attributes, and so shares its cache."""
     if type(item) is types.FunctionType:
         return private.FUNCTION_CACHE in item.__dict__
-    return plain.is_a(item, need("Function"))
+    return safe_read.is_a(item, need("Function"))
 
 
 def traces(function: Any) -> list[Any]:
@@ -31,7 +31,7 @@ def traces(function: Any) -> list[Any]:
 
 def is_library_function(function: Any) -> bool:
     """Whether a library defined it, so that the user can give it no signature."""
-    module = plain.attribute(function, "__module__")
+    module = safe_read.attribute(function, "__module__")
     return type(module) is str and module.partition(".")[0] in LIBRARIES
 
 
@@ -40,22 +40,22 @@ def is_swish_gradient(item: Any) -> bool:
     if type(item) is not types.FunctionType:
         return False
     cells = dict(zip(item.__code__.co_freevars, item.__closure__ or (), strict=True))
-    gradient = plain.unwrap_cell(cells.get(private.CUSTOM_GRADIENT))
+    gradient = safe_read.unwrap_cell(cells.get(private.CUSTOM_GRADIENT))
     return is_library_function(gradient) and gradient.__qualname__.startswith("swish")
 
 
 def arguments_of(trace: Any) -> str:
     """Return what a trace was made for: "float32[4,64], True". Objects show as their type, in angle brackets."""
     leaves = sys.modules["tensorflow"].nest.flatten(trace.structured_input_signature, expand_composites=True)
-    return plain.shorten(", ".join(map(_argument_text, leaves)), 200)
+    return safe_read.shorten(", ".join(map(_argument_text, leaves)), 200)
 
 
 def _argument_text(leaf: Any) -> str:
-    if not plain.is_a(leaf, sys.modules["tensorflow"].TensorSpec):
-        return plain.key_text(leaf)
+    if not safe_read.is_a(leaf, sys.modules["tensorflow"].TensorSpec):
+        return safe_read.key_text(leaf)
     return tensor_text(leaf.dtype, None if leaf.shape.rank is None else leaf.shape.as_list())
 
 
 def tensor_text(dtype: Any, shape: Any) -> str:
     dimensions = "..." if shape is None else ",".join("?" if n is None else str(n) for n in shape)
-    return f"{dtype.name}[{plain.shorten(dimensions)}]"
+    return f"{dtype.name}[{safe_read.shorten(dimensions)}]"

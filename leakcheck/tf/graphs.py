@@ -4,7 +4,7 @@ import collections
 import sys
 from typing import Any
 
-from leakcheck.heap.own import Own
+from leakcheck.heap.checker_refs import Own
 from leakcheck.tf import private
 from leakcheck.tf.private import GLOBAL_GRAPH, need, read
 from leakcheck.unpatched import gc

@@ -9,7 +9,7 @@ import importlib.util
 import sys
 from typing import Any
 
-from leakcheck.heap import plain
+from leakcheck.heap import safe_read
 from leakcheck.heap.collector import UnmeasurableError
 from leakcheck.heap.signals import reraise_from_handler
 
@@ -152,8 +152,8 @@ def _missing(name: str) -> UnmeasurableError:
 @functools.cache
 def need(name: str) -> Any:
     """Return an entry of NAMES. TensorFlow must be loaded."""
-    found = plain.loaded(NAMES[name])
-    if found is plain.MISSING:
+    found = safe_read.loaded(NAMES[name])
+    if found is safe_read.MISSING:
         raise _missing(NAMES[name])
     return found
 
@@ -164,4 +164,4 @@ def read(owner: object, name: str) -> Any:
         return getattr(owner, name)
     except AttributeError as error:
         reraise_from_handler(error)
-        raise _missing(f"{plain.type_name(owner)}.{name}") from None
+        raise _missing(f"{safe_read.type_name(owner)}.{name}") from None

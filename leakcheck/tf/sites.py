@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from leakcheck.heap import plain
+from leakcheck.heap import safe_read
 from leakcheck.heap.signals import reraise_from_handler
 from leakcheck.tf import private
 from leakcheck.tf.functions import LIBRARIES
@@ -54,14 +54,14 @@ def is_recording() -> bool:
 def site_of(item: Any) -> str | None:
     """Return "file:line" for a tensor, or None. A variable was made where its handle was."""
     if type(item) is need("EagerTensor"):
-        site = plain.attribute(item, _ATTRIBUTE)
-    elif plain.is_a(item, need("Tensor")):
+        site = safe_read.attribute(item, _ATTRIBUTE)
+    elif safe_read.is_a(item, need("Tensor")):
         site = _symbolic_site(item)
-    elif (handle := plain.attribute(item, private.VARIABLE_HANDLE)) is not plain.MISSING:
+    elif (handle := safe_read.attribute(item, private.VARIABLE_HANDLE)) is not safe_read.MISSING:
         return site_of(handle)
     else:
         return None
-    return None if site is plain.MISSING else f"{_relative(site[0])}:{site[1]}"
+    return None if site is safe_read.MISSING else f"{_relative(site[0])}:{site[1]}"
 
 
 def _symbolic_site(tensor: Any) -> Any:
@@ -70,7 +70,7 @@ def _symbolic_site(tensor: Any) -> Any:
         is_standard = name.rpartition(SEPARATOR)[0] + SEPARATOR == STANDARD_LIBRARY
         if not is_standard and not any(folder in name for folder in _LIBRARY_FOLDERS):
             return name, frame.lineno
-    return plain.MISSING
+    return safe_read.MISSING
 
 
 def _relative(path: str) -> str:

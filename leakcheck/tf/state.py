@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from leakcheck.heap import plain
+from leakcheck.heap import safe_read
 from leakcheck.tf import graphs, private, tapes
 from leakcheck.tf.private import need, read
 
@@ -92,7 +92,7 @@ def restore_device(spec: Any, live_scopes: Iterable[Any]) -> None:
     read(context, private.SET_DEVICE)(name, spec)
     # A clean-up may yet exit one, and TensorFlow would raise, since the device is no longer the one that the scope
     # set. So follow the entries, (name before, spec before, spec set), from the device that was left back to ours.
-    entries = [plain.attribute(scope, private.SCOPE_ENTRIES) for scope in live_scopes]
+    entries = [safe_read.attribute(scope, private.SCOPE_ENTRIES) for scope in live_scopes]
     places = [(stack, index) for stack in entries if type(stack) is list for index in range(len(stack))]
     while left is not spec and (place := next((p for p in places if p[0][p[1]][2] is left), None)):
         stack, index = place

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from leakcheck.heap import plain
+from leakcheck.heap import safe_read
+from leakcheck.heap.checker_refs import Objects
 from leakcheck.heap.collector import instances
-from leakcheck.heap.own import Objects
 from leakcheck.tf import private
 from leakcheck.tf.private import need
 
@@ -12,7 +12,9 @@ from leakcheck.tf.private import need
 def live_tapes() -> Objects:
     """Return the tapes that still have their record: persistent ones, and those that gave no gradient yet."""
     tapes = instances((need("GradientTape"),))
-    return Objects(t for t in tapes if plain.attribute(t, private.NATIVE_TAPE) not in (None, plain.MISSING))
+    return Objects(
+        t for t in tapes if safe_read.attribute(t, private.NATIVE_TAPE) not in (None, safe_read.MISSING)
+    )
 
 
 def is_any_open() -> bool:

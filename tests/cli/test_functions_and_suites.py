@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from leakcheck.report import Rate
+from leakcheck.reports.model import Rate
 
 
 def test_a_function_gets_its_rate_sites_and_series_per_call(report, write):

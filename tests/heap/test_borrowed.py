@@ -5,7 +5,7 @@ import types
 
 import pytest
 
-from leakcheck.heap.own import Objects
+from leakcheck.heap.checker_refs import Objects
 from leakcheck.heap.search import Query, Scope, search
 
 

@@ -18,7 +18,7 @@ import pytest
 
 from leakcheck import why_alive
 from leakcheck.heap.chains import Chains
-from leakcheck.heap.own import Objects
+from leakcheck.heap.checker_refs import Objects
 from leakcheck.heap.search import Level, Query, Scope, search
 
 

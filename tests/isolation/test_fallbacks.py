@@ -2,7 +2,7 @@
 
 import pytest
 
-from leakcheck.tf import process
+from leakcheck.tf.startup import process
 from support.isolation_runs import assert_passed
 
 WHO_IMPORTED = """

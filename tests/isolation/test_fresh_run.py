@@ -8,36 +8,36 @@ def test_the_marker_and_the_decorator_choose_tests_classes_and_modules(runs, wri
         "test_some.py",
         """
         import unittest, leakcheck, pytest
-        from leakcheck.isolation import here
+        from leakcheck.isolation import current
 
-        def test_ordinary(): assert here.options is None
+        def test_ordinary(): assert current.options is None
 
         @pytest.mark.leakcheck_isolate
-        def test_marked(): assert here.options
+        def test_marked(): assert current.options
 
         @leakcheck.isolated
         @pytest.mark.parametrize("n", [1, 2])
-        def test_decorated(n, tmp_path): assert here.options and tmp_path.is_dir()
+        def test_decorated(n, tmp_path): assert current.options and tmp_path.is_dir()
 
         @pytest.mark.parametrize("n", [0, pytest.param(1, marks=pytest.mark.leakcheck_isolate)])
-        def test_one_parameter(n): assert bool(here.options) == n
+        def test_one_parameter(n): assert bool(current.options) == n
 
         @pytest.mark.leakcheck_isolate(timeout=100)
         class TestMarked:
-            def test_inherits(self): assert here.options.timeout == 100
+            def test_inherits(self): assert current.options.timeout == 100
             @leakcheck.isolated(timeout=200)
-            def test_overrides(self): assert here.options.timeout == 200
+            def test_overrides(self): assert current.options.timeout == 200
 
         @leakcheck.isolated(timeout=100)
         class TestDecorated:
             @pytest.mark.leakcheck_isolate(timeout=200)
-            def test_overrides(self): assert here.options.timeout == 200
-            def test_inherits(self): assert here.options.timeout == 100
+            def test_overrides(self): assert current.options.timeout == 200
+            def test_inherits(self): assert current.options.timeout == 100
 
         class Mixed(unittest.TestCase):
             @leakcheck.isolated
-            def test_isolated(self): assert here.options
-            def test_ordinary(self): assert here.options is None
+            def test_isolated(self): assert current.options
+            def test_ordinary(self): assert current.options is None
         """,
     )
     write(

@@ -4,7 +4,7 @@ import pytest
 
 from leakcheck import isolated
 from leakcheck.isolation.options import MARK, Options, parse_options
-from leakcheck.pytest_plugin.isolate import DECORATED
+from leakcheck.pytest_plugin.isolation.hooks import DECORATED
 from support.isolation_runs import RECORDER, assert_passed
 
 
@@ -90,8 +90,8 @@ def test_each_flag_is_an_ini_key(runs, write):
     write(
         "test_it.py",
         """
-        from leakcheck.isolation import here
-        def test(): assert (here.options.fresh, here.options.timeout) == (True, 77)
+        from leakcheck.isolation import current
+        def test(): assert (current.options.fresh, current.options.timeout) == (True, 77)
         """,
     )
     assert_passed(runs.pytest(), 1)

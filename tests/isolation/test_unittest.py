@@ -108,10 +108,10 @@ def test_fixtures_run_in_the_child_only(runs, write):
         "package/test_it.py",
         """
         import unittest, leakcheck
-        from leakcheck.isolation import here
+        from leakcheck.isolation import current
         from . import STATE
 
-        def note(text): print("child" if here.options else "parent", text)
+        def note(text): print("child" if current.options else "parent", text)
 
         class Shared:
             @leakcheck.isolated
@@ -187,10 +187,10 @@ def test_absl_parameters_and_flags(runs, write):
         """
         import leakcheck
         from absl.testing import absltest, parameterized
-        from leakcheck.isolation import here
+        from leakcheck.isolation import current
 
         class T(parameterized.TestCase):
-            def setUp(self): assert here.options
+            def setUp(self): assert current.options
 
             @leakcheck.isolated
             @parameterized.parameters(1, 2)

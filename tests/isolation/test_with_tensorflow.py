@@ -141,7 +141,7 @@ def test_caps_on_a_gpu_under_tf_test_main(runs, write, python):
         import tensorflow as tf
         from absl.testing import parameterized
         from tensorflow.python.framework import combinations
-        from leakcheck.isolation import here
+        from leakcheck.isolation import current
         {fake_gpu.loader().strip()}
         if os.path.exists("public"):
             os.environ["LEAKCHECK_READER"] = "public"
@@ -187,7 +187,7 @@ def test_caps_on_a_gpu_under_tf_test_main(runs, write, python):
             def test_g_cap_out_of_reach(self): pass
 
         class Generated(parameterized.TestCase):
-            def setUp(self): assert here.options
+            def setUp(self): assert current.options
 
             @combinations.generate(combinations.combine(mode=["graph"]))
             @leakcheck.isolated
@@ -244,7 +244,7 @@ def test_a_main_script_is_the_same_in_a_child(runs, write, python):
         """
         import keras, leakcheck
         import tensorflow as tf
-        from leakcheck.tf import process
+        from leakcheck.tf.startup import process
 
         KEPT = []
 

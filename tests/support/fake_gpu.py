@@ -1,4 +1,4 @@
-"""Builds and loads tests/device/fake_gpu.c: `GPU` devices over host memory, with TensorFlow's real allocator.
+"""Builds and loads fake_gpu.c: `GPU` devices over host memory, with TensorFlow's real allocator.
 
 A process gets them in one of two ways, once, and before its first op:
 
@@ -20,7 +20,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-SOURCE = Path(__file__).parents[1] / "device" / "fake_gpu.c"
+SOURCE = Path(__file__).with_name("fake_gpu.c")
 
 
 def why_unavailable():

@@ -14,7 +14,7 @@ import weakref
 import numpy as np
 
 from leakcheck.heap import collector
-from leakcheck.heap.own import Objects
+from leakcheck.heap.checker_refs import Objects
 from leakcheck.heap.search import Level, Query, Scope, search
 
 _serials = itertools.count()

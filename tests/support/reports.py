@@ -1,6 +1,6 @@
 """Reports for the tests of rendering and of the command line."""
 
-from leakcheck.report import (
+from leakcheck.reports.model import (
     Chain,
     DeviceUsage,
     Finding,

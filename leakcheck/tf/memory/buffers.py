@@ -4,11 +4,11 @@ import contextlib
 import math
 from typing import Any
 
-from leakcheck.heap import plain
-from leakcheck.tf import private, weigh
-from leakcheck.tf.memory import constants, exact, runtime
+from leakcheck.heap import safe_read
+from leakcheck.meters.reading import CHUNK, Buffer, in_chunks
+from leakcheck.tf import contents, private
+from leakcheck.tf.memory import exact, graph_bytes, runtime
 from leakcheck.tf.memory.names import CPU, allocator_name
-from leakcheck.tf.memory.reading import CHUNK, Buffer, in_chunks
 from leakcheck.tf.private import need
 
 TENSOR_REFERENCES = 2
@@ -21,7 +21,7 @@ _HANDLES = ("resource", "variant")
 
 def handle_of(variable: object) -> Any:
     """Return the eager tensor that stands for a variable, or None for one in a graph."""
-    handle = plain.attribute(variable, private.VARIABLE_HANDLE)
+    handle = safe_read.attribute(variable, private.VARIABLE_HANDLE)
     return handle if type(handle) is need("EagerTensor") else None
 
 
@@ -44,7 +44,7 @@ def of_variable(variable: Any) -> tuple[Buffer, ...]:
     """Return the buffer of its value. It runs an op."""
     if (handle := handle_of(variable)) is None or handle.is_packed:
         return ()
-    device, nbytes = weigh.size_of(variable)
+    device, nbytes = contents.size_of(variable)
     if not nbytes and has_open_shape(variable):
         shape = _run("VariableShape", handle, "out_type", runtime.tf().int64)
         nbytes = 0 if shape is None else math.prod(shape.numpy().tolist()) * variable.dtype.size
@@ -85,15 +85,15 @@ def can_hold_more(items: list[Any]) -> bool:
 
 def most_besides(items: list[Any]) -> float:
     """Return the most that these survivors can hold beyond their buffers."""
-    return math.inf if _has_resources(items) else constants.most_kept_by(filter(_is_in_a_graph, items))
+    return math.inf if _has_resources(items) else graph_bytes.most_kept_by(filter(_is_in_a_graph, items))
 
 
 def _is_in_a_graph(item: object) -> bool:
-    return weigh.noun(item) == "graph" or weigh.is_symbolic(item)
+    return contents.noun(item) == "graph" or contents.is_symbolic(item)
 
 
 def _has_resources(items: list[Any]) -> bool:
-    of_variables = {id(handle_of(item)) for item in items if weigh.noun(item) == "variable"}
+    of_variables = {id(handle_of(item)) for item in items if contents.noun(item) == "variable"}
     tensors = (item for item in items if type(item) is need("EagerTensor") and id(item) not in of_variables)
     return any(resource_device(tensor) and not tensor.is_packed for tensor in tensors)
 
@@ -110,7 +110,7 @@ def _run(op: str, handle: Any, attribute: str, dtype: Any) -> Any:
 
 
 def _guess_tensor(tensor: Any) -> tuple[Buffer, ...]:
-    device, nbytes = weigh.size_of(tensor)
+    device, nbytes = contents.size_of(tensor)
     if device and tensor.dtype.name == "string":
         return _guess(tensor, CPU, _STRING_BYTES * tensor.shape.num_elements())
     # A handle is a small C++ object in the CPU's allocator, whatever its device.

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from leakcheck.heap.collector import instances
+from leakcheck.meters.reading import Buffer, BufferKey
 from leakcheck.tf.memory import buffers
 from leakcheck.tf.memory.meter import Meter
-from leakcheck.tf.memory.reading import Buffer, BufferKey
 from leakcheck.tf.private import need
 
 

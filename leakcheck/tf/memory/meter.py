@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-from leakcheck.tf.kinds import clear_caches
+from leakcheck.meters.reading import Change, Reading
 from leakcheck.tf.memory import buffers, cpu_statistics, exact, runtime
 from leakcheck.tf.memory.names import CPU, kind_of
-from leakcheck.tf.memory.reading import Change, Reading
 from leakcheck.tf.memory.runtime import tf
+from leakcheck.tf.tracked_types import clear_caches
 
 if TYPE_CHECKING:
     from leakcheck.tf._device import Allocator

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from leakcheck.tf.kinds import clear_caches
 from leakcheck.tf.memory import runtime
 from leakcheck.tf.memory.meter import Meter
+from leakcheck.tf.tracked_types import clear_caches
 from leakcheck.unpatched import gc, time
 
 _LATE_FREE = 0.0003  # seconds; a worker thread drops its inputs just after it has reported an op done

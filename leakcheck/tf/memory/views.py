@@ -5,7 +5,7 @@ import datetime
 import math
 from typing import Any, NamedTuple
 
-from leakcheck.heap import plain
+from leakcheck.heap import safe_read
 from leakcheck.heap.collector import array_type
 from leakcheck.tf.memory.names import CPU
 
@@ -54,7 +54,7 @@ def pin_of(item: object) -> Pin | None:
         return _capsule_pin(item)
     array = None
     for _ in range(_MAX_BASES):
-        if plain.is_a(item, array_type() or ()):
+        if safe_read.is_a(item, array_type() or ()):
             array, item = item, _field(item, "base")
         elif type(item) is memoryview:
             try:
@@ -75,9 +75,7 @@ def describe(item: object) -> str | None:
     if type(item) is _CAPSULE:
         return f"DLPack capsule of a tensor on {pin.device}"
     shape = ",".join(map(str, _field(item, "shape")))
-    return (
-        f"{plain.type_name(item)} {_field(item, 'dtype').name}[{shape}], a view of a tensor on {pin.device}"
-    )
+    return f"{safe_read.type_name(item)} {_field(item, 'dtype').name}[{shape}], a view of a tensor on {pin.device}"
 
 
 def _field(array: object, name: str) -> Any:
@@ -87,7 +85,7 @@ def _field(array: object, name: str) -> Any:
 def _lends_a_tensor(base: object) -> bool:
     if type(base) is _CAPSULE:
         return (_capsule_name(base) or b"").startswith(b"numpy_dltensor")
-    return plain.type_name(base) == "tensorflow_wrapper"
+    return safe_read.type_name(base) == "tensorflow_wrapper"
 
 
 def _capsule_pin(capsule: object) -> Pin | None:

@@ -1,0 +1,1 @@
+"""What `leakcheck report` can run."""

@@ -1,0 +1,48 @@
+"""Saved reports as a target. TensorFlow is not imported."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+
+from leakcheck.cli.arguments import Arguments
+from leakcheck.cli.outcome import Outcome, UsageError
+from leakcheck.cli.terminal import Terminal
+from leakcheck.engine.options import Options
+from leakcheck.reports.files import FileFormatError
+from leakcheck.reports.merge import flag_unchecked, merge
+from leakcheck.reports.model import ReportData
+from leakcheck.reports.report import Report
+
+
+def load_reports(arguments: Arguments, options: Options, terminal: Terminal) -> Outcome:
+    report = _merged(arguments.rest, terminal)
+    if arguments.fail_on is not None:
+        report = replace(report, fail_on=options.fail_on)
+    return Outcome(_excuse_ignored(report, options))
+
+
+def _excuse_ignored(report: ReportData, options: Options) -> ReportData:
+    """Apply --ignore to finished findings. A glob sees the holder and the one chain that is shown."""
+    ignored = [f for f in report.findings if options.ignores(f.fingerprint, f.holder, f.chain.line)]
+    accepted = set(map(id, ignored))
+    findings = tuple(finding for finding in report.findings if id(finding) not in accepted)
+    return replace(report, findings=findings, excused=(*report.excused, *ignored))
+
+
+def _merged(paths: Sequence[str], terminal: Terminal) -> ReportData:
+    reports: dict[str, ReportData] = {}
+    for number, path in enumerate({os.path.realpath(path): path for path in paths}.values(), start=1):
+        terminal.progress(f"reading report {number} of {len(paths)}")
+        try:
+            reports[path] = flag_unchecked(Report.load(path), path)
+        except FileFormatError as error:
+            raise UsageError(str(error)) from None
+    if len(reports) == 1:
+        return next(iter(reports.values()))
+    named = (_with_source(report, path) for path, report in reports.items())
+    return merge(named, f"{len(reports)} reports")
+
+
+def _with_source(report: ReportData, path: str) -> ReportData:
+    """Each file has series of the same names, which would be impossible to tell apart."""
+    return replace(report, series=tuple(replace(one, name=f"{one.name} in {path}") for one in report.series))

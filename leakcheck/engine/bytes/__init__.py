@@ -1,0 +1,1 @@
+"""Growth and peaks on devices."""

@@ -1,0 +1,317 @@
+"""Shares out the growth of each device among those who hold it, in the order of `STEPS`."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from leakcheck.engine.bytes import buffer_holders
+from leakcheck.engine.bytes.ledger import Ledger
+from leakcheck.engine.bytes.settle import Gauge
+from leakcheck.engine.options import Options
+from leakcheck.heap.checker_refs import Objects, Own
+from leakcheck.meters.reading import CHUNK, BufferKey
+from leakcheck.reports.model import Finding, fingerprint_of
+from leakcheck.sizes import format_size
+from leakcheck.tf.memory import buffers, views
+
+_CAUSES = (
+    "No Python object holds these bytes. Likely causes: a dropped hash table or TextVectorization layer "
+    "(build it once, or give the table experimental_is_anonymous=True), a queue that is filled and not "
+    "drained, a resource with a shared_name, an open Session, or a buffer lent to another library."
+)
+_HOLDERS_SHOWN = 3
+_REPLACED = "A buffer was replaced by a larger one, as when a table or TensorArray grows in place. "
+_RUN_AGAIN = "the decorator, which can run the test again"
+
+
+@dataclass
+class Share:
+    """The bytes that one holder has gained."""
+
+    finding: Finding
+    ignored: bool = False
+    nbytes: Counter[str] = field(default_factory=Counter)
+    """By device."""
+    can_hold_more: bool = False
+    """Whether it keeps a graph, dataset or resource, whose native bytes Python cannot count."""
+    can_pile_up: bool = True
+
+    @property
+    def fails(self) -> bool:
+        return self.finding.kind in ("leak", "growth") and not self.ignored
+
+
+@dataclass
+class EarlierRuns:
+    """What a run knows of those before it."""
+
+    alone: bool = True
+    """Whether there were none, so that nothing is known to cancel out."""
+    exempt_piles_up: bool = False
+    """Whether what the last one returned or bound is still alive."""
+    views: set[int] | None = None
+    """The addresses that views kept, if the last one looked for them."""
+
+
+class Explanation(Own):
+    """The ledgers of one run, and the shares that have been claimed from them so far."""
+
+    def __init__(
+        self, gauge: Gauge, options: Options, ledgers: dict[str, Ledger], earlier: EarlierRuns
+    ) -> None:
+        self.gauge, self.options, self.ledgers, self.earlier = gauge, options, ledgers, earlier
+        self.shares: list[Share] = []
+        self.doubts: list[str] = []
+        self.excused: set[BufferKey] = set()
+        """The buffers that were claimed by holders that pass."""
+        self.stranded = Counter[str]()
+        """The native bytes that were charged to the allocators, by device."""
+        self.exempt_views = Counter[str]()
+        """The bytes that views of the test's own may keep, where their age is unknown."""
+        self.views_seen: set[int] = set()
+
+    def claim(self, keys: set[BufferKey], *, passes: bool) -> Counter[str]:
+        if passes:
+            self.excused |= keys
+        return +Counter({device: ledger.claim(keys) for device, ledger in self.ledgers.items()})
+
+    def charged(self, device: str) -> int:
+        return sum(share.nbytes[device] for share in self.shares if share.fails) - self.stranded[device]
+
+    def kept(self, device: str) -> int:
+        """Return what the holders that fail have gained, less the older bytes that were freed."""
+        ledger = self.ledgers[device]
+        return max(0, self.charged(device) - ledger.credit + min(0, ledger.native))
+
+    def rest(self, device: str) -> int:
+        """Return the bytes that nobody has claimed. Only over several runs do freed tensors make up for them."""
+        ledger = self.ledgers[device]
+        spare = 0 if self.earlier.alone else max(0, ledger.credit - self.charged(device))
+        return max(0, ledger.native + ledger.unclaimed - spare)
+
+    def exceeding(self) -> list[str]:
+        """Return the devices that fail, unless a later step finds better."""
+        amounts = {
+            device: self.kept(device) + self.stranded[device] + self.rest(device) for device in self.ledgers
+        }
+        return [device for device, nbytes in amounts.items() if nbytes > self.options.tolerance]
+
+    def findings(self) -> tuple[list[Finding], list[Finding]]:
+        """Return the findings and the ignored findings."""
+        failing = [d for d in self.ledgers if self.kept(d) + self.stranded[d] > self.options.tolerance]
+        findings, ignored = list[Finding](), list[Finding]()
+        for share in self.shares:
+            if share.fails and (finding := self._as_growth(share, failing)):
+                findings.append(finding)
+            elif not share.fails and share.nbytes:
+                (ignored if share.ignored else findings).append(share.finding)
+        return findings, ignored
+
+    def _as_growth(self, share: Share, failing: list[str]) -> Finding | None:
+        finding = share.finding
+        most = {device: self.kept(device) if finding.chain else self.stranded[device] for device in failing}
+        if not (amounts := +Counter({device: min(share.nbytes[device], most[device]) for device in failing})):
+            return None
+        if finding.kind == "leak" and self.options.tensors and "leak" in self.options.fail_on:
+            return finding  # the check of tensors fails it too, and it is reported once
+        return replace(finding, kind="growth", nbytes=amounts.total(), devices=tuple(sorted(amounts.items())))
+
+
+def survivors(found: Explanation) -> None:
+    """New tensors and variables claim their buffers, the leaks first."""
+    verdict = found.gauge.survey.verdict()
+    shares = [Share(finding) for finding in verdict.findings] + [Share(f, True) for f in verdict.excused]
+    for share in sorted(shares, key=lambda share: not share.fails):
+        finding = share.finding
+        if members := verdict.members.get((finding.kind, finding.fingerprint, share.ignored)):
+            share.nbytes = found.claim(found.gauge.tally.keys_of(members.alive()), passes=not share.fails)
+            share.can_hold_more = buffers.can_hold_more(members.alive())
+            share.can_pile_up = finding.fingerprint in verdict.piling
+            found.shares.append(share)
+
+
+def older_variables(found: Explanation) -> None:
+    """A variable claims the buffer that replaced its own, and is charged with the difference."""
+    gains: list[tuple[object, str, int]] = []
+    for entry, later in found.gauge.tally.changed():
+        for device, ledger in found.ledgers.items() if later.handle else ():
+            was = sum(buffer.nbytes for buffer in entry.buffers if buffer.key in ledger.movement.lost)
+            if nbytes := ledger.claim(buffer.key for buffer in later.buffers):
+                ledger.credit -= min(was, nbytes, ledger.credit)
+                if (gain := nbytes - sum(buffer.nbytes for buffer in entry.buffers)) > 0:
+                    gains.append((later.owner(), device, gain))
+    _name_older(found, gains, "variable")
+
+
+def older_tensors(found: Explanation) -> None:
+    """An older tensor keeps a mirror on each device that has used it. That is growth only if it goes on."""
+    gains: list[tuple[object, str, int]] = []
+    for _, later in found.gauge.tally.changed():
+        claimed = found.claim({buffer.key for buffer in later.buffers}, passes=found.earlier.alone)
+        gains += [(later.owner(), *gain) for gain in claimed.items() if not found.earlier.alone]
+    _name_older(found, gains, "tensor")
+
+
+def _name_older(found: Explanation, gains: list[tuple[object, str, int]], noun: str) -> None:
+    owners, amounts = Objects(owner for owner, _, _ in gains), {id(owner): (d, n) for owner, d, n in gains}
+    gains.clear()  # the search would take this list for a holder
+    for finding, ignored in buffer_holders.older_holders(found.gauge.survey.tracer, owners, amounts, noun):
+        found.shares.append(Share(finding, ignored, Counter(dict(finding.devices))))
+
+
+def exempt(found: Explanation) -> None:
+    """What the test returns or binds claims its buffers, and so does what an import made."""
+    survey = found.gauge.survey
+    keys = found.gauge.tally.keys_of(survey.verdict().exempt.alive())
+    for ledger in found.ledgers.values() if found.earlier.alone else ():
+        ledger.doubt_shared(keys)
+    found.claim(keys | found.gauge.tally.keys_of(survey.tracer.lent.alive()), passes=True)
+
+
+def held_by_views(found: Explanation) -> None:
+    """NumPy views and DLPack capsules claim the native buffers that they keep. It searches the heap."""
+    ledgers = {device: found.ledgers[device] for device in found.exceeding() if found.rest(device)}
+    if not ledgers:
+        return
+    earlier, own = found.earlier, set()
+
+    def claim(pin: views.Pin, is_exempt: bool) -> int:
+        if (ledger := ledgers.get(pin.device)) is None or pin.address in found.views_seen:
+            return 0
+        found.views_seen.add(pin.address)
+        if is_exempt and not earlier.alone:  # as a rule it has replaced the last run's, and gained nothing
+            own.add(pin)
+            return 0
+        if (nbytes := ledger.claim_native(pin.address)) or ledger.movement.change.exact:
+            return nbytes
+        if ledger.movement.was_empty or (earlier.views is not None and pin.address not in earlier.views):
+            return ledger.claim_unlisted(pin.nbytes)
+        found.exempt_views[pin.device] += 2 * pin.nbytes * is_exempt
+        return 0
+
+    for finding, ignored in buffer_holders.view_holders(found.gauge.survey.tracer, claim):
+        found.shares.append(Share(finding, ignored, Counter(dict(finding.devices))))
+    for pin in own if len(own) > 1 else ():
+        found.exempt_views[pin.device] += 2 * pin.nbytes
+
+
+def the_rest(found: Explanation) -> None:
+    """The allocator is charged with what is left, unless graphs, resources or rounding could account for it."""
+    for device in found.exceeding():
+        ledger, rest = found.ledgers[device], found.rest(device)
+        doubts = ledger.doubts(alone=found.earlier.alone)
+        doubts += Counter({"a view that the test returns or binds": found.exempt_views[device]})
+        room = sum(amount for amount, _ in _native_room(found, ledger)) + doubts.total() if rest else 0
+        places = ", or to ".join([*(place for _, place in _native_room(found, ledger)), *doubts])
+        if rest > room and found.kept(device) + rest - room > found.options.tolerance:
+            bound = f"At most {format_size(room)} of it can belong to {places}." if room else ""
+            _charge_allocator(found, ledger, rest, bound)
+        elif rest and not (_give_to_survivor(found, ledger, rest) or found.kept(device)):
+            advice = (
+                f"Use {_RUN_AGAIN}."
+                if found.earlier.alone and doubts
+                else "Let go of such objects, or warm up."
+            )
+            found.doubts.append(
+                f"{format_size(rest)} on {device} may belong to {places}. {ledger.describe()} {advice}"
+            )
+
+
+def hidden_by_drops(found: Explanation) -> None:
+    """In a single run, older bytes that were freed can cover up a leak."""
+    if (
+        not found.earlier.alone
+        or found.doubts
+        or any(share.fails for share in found.shares if not share.finding.chain)
+    ):
+        return
+    for device, ledger in found.ledgers.items():
+        piled = sum(share.nbytes[device] for share in found.shares if share.fails and share.can_pile_up)
+        if found.kept(device) <= found.options.tolerance < max(piled, _most_hidden(ledger)):
+            found.doubts.append(
+                f"Older bytes on {device} were freed during the check, which hides whether it grew. "
+                f"{ledger.describe()} Free them before the check, or use {_RUN_AGAIN}."
+            )
+
+
+def _most_hidden(ledger: Ledger) -> float:
+    """Return how large a native leak can be, if it only took the place of older native bytes."""
+    movement = ledger.movement
+    dip = max(0, movement.dip - sum(buffer.chunk for buffer in movement.lost.values()))
+    if movement.change.exact:
+        if not (dip or ledger.sizes()[1] or ledger.native < ledger.new_native):
+            return math.inf if movement.lost_a_resource and not ledger.new_native else 0
+        # A new allocation at the address of a freed one is not listed, but the level shows it.
+        return max(ledger.new_native, movement.change.chunks - _python_chunks(ledger) + dip)
+    if ledger.native + dip < 0 or (movement.lost_a_resource and ledger.native <= 0):
+        return math.inf
+    return ledger.native + dip if dip else 0
+
+
+def _python_chunks(ledger: Ledger) -> int:
+    gained, lost = ledger.movement.gained.values(), ledger.movement.lost.values()
+    return sum(buffer.chunk for buffer in gained) - sum(buffer.chunk for buffer in lost)
+
+
+STEPS = (survivors, older_variables, older_tensors, exempt)
+"""These are cheap, and often show that nothing fails."""
+LAST_STEPS = (held_by_views, the_rest, hidden_by_drops)
+
+
+def _native_room(found: Explanation, ledger: Ledger) -> Iterator[tuple[float, str]]:
+    """Yield how much the survivors may hold where Python cannot count it, and where that is."""
+    verdict, holders = found.gauge.survey.verdict(), [share for share in found.shares if share.can_hold_more]
+    is_small = _are_scalars(ledger)
+    if holders:
+        # A holder that fails does so whatever it is charged, so its graphs need not be read.
+        is_open = is_small or any(share.fails for share in holders)
+        names = ", ".join(share.finding.holder for share in holders[:_HOLDERS_SHOWN])
+        most = math.inf if is_open else buffers.most_besides(verdict.judged.alive())
+        yield most, f"a graph, dataset or table held by {names}"
+    if (found.earlier.alone or found.earlier.exempt_piles_up) and buffers.can_hold_more(
+        verdict.exempt.alive()
+    ):
+        most = math.inf if is_small else buffers.most_besides(verdict.exempt.alive())
+        yield most, "a dataset, graph or table that the test returns or binds"
+
+
+def _are_scalars(ledger: Ledger) -> bool:
+    return ledger.movement.change.exact and all(size <= CHUNK for size in ledger.sizes()[0])
+
+
+def _charge_allocator(found: Explanation, ledger: Ledger, rest: int, bound: str) -> None:
+    device = ledger.device
+    holder = f"<allocator of {device}>"
+    notes = [ledger.describe(), *filter(None, [bound])]
+    if found.views_seen and found.earlier.views is None and not ledger.movement.change.exact:
+        notes.append(
+            "A view or capsule of unknown age keeps a buffer there; the decorator can give its chain."
+        )
+    hint = _REPLACED * bool(ledger.sizes()[1]) + _CAUSES
+    finding = Finding("growth", holder, fingerprint_of(holder), nbytes=rest, devices=((device, rest),))
+    share = Share(replace(finding, hint=hint, notes=tuple(notes)), nbytes=Counter({device: rest}))
+    share.ignored = found.options.ignores(finding.fingerprint, holder)
+    found.shares.append(share)
+    found.stranded[device] += rest * share.fails
+    ledger.native -= rest
+
+
+def _give_to_survivor(found: Explanation, ledger: Ledger, rest: int) -> bool:
+    """Charge the likeliest holder of a graph, dataset or resource. Return whether that accounts for the bytes."""
+    holders = [share for share in found.shares if share.can_hold_more]
+    if not (growing := [share for share in holders if share.finding.kind != "first-use"]):
+        is_first_trace = any(dict(share.finding.objects).get("graph") for share in holders)
+        return is_first_trace and _are_scalars(ledger)  # the scalars and shapes in its kernels
+    share, device = min(growing, key=lambda share: not share.fails), ledger.device
+    share.nbytes[device] += rest
+    ledger.native -= rest
+    if not (found.options.tensors and (not share.fails or "leak" in found.options.fail_on)):
+        note = f"It probably holds {format_size(rest)} on {device} natively. {ledger.describe()}"
+        share.finding = replace(
+            share.finding,
+            nbytes=share.nbytes.total(),
+            devices=tuple(sorted(share.nbytes.items())),
+            notes=(*share.finding.notes, note),
+        )
+    return True

@@ -1,0 +1,187 @@
+"""The check that allocators do not grow."""
+
+import contextlib
+from dataclasses import replace
+from typing import Any
+
+from leakcheck.engine.bytes import blame
+from leakcheck.engine.bytes.blame import EarlierRuns, Explanation
+from leakcheck.engine.bytes.ledger import Ledger
+from leakcheck.engine.bytes.reruns import MAX_RUNS, QUIET_RUNS, QUIET_RUNS_AFTER_A_RISE, Verdict, confirm
+from leakcheck.engine.bytes.settle import Gauge
+from leakcheck.engine.options import Options
+from leakcheck.engine.tensors.survivors import Survey
+from leakcheck.heap.weakset import WeakObjects
+from leakcheck.meters.reading import BufferKey
+from leakcheck.reports.model import DeviceUsage, ReportData, Unmeasured
+from leakcheck.tf.memory.movements import Tally
+
+_RESTLESS = (
+    "Another thread kept allocating after the test had ended, so growth cannot be told from its work. "
+    "Stop or join such threads before the check ends."
+)
+_UNDECIDED = (
+    f"Over {MAX_RUNS} runs, chunk rounding moved the public figure for {{}} too much to show whether "
+    "it grows. The exact reader can tell: see `python -m leakcheck doctor`."
+)
+_FIRST_CONSTANTS = 4096  # bytes; a first run leaves about so much in the scalars and shapes of new kernels
+
+
+class _Record:
+    """What the runs of one call tell the next. Each run is measured from the end of the last."""
+
+    def __init__(self, options: Options) -> None:
+        self.tally = Tally(options.devices or (), eager=not (options.can_rerun and options.warmup))
+        self.runs = 0
+        self.quiet_runs = 0
+        """How many in a row have left nothing that fails."""
+        self.quiet_runs_needed = QUIET_RUNS
+        self.excused: set[BufferKey] = set()
+        self.exempt = WeakObjects()
+        self.views: set[int] | None = None
+        self.native: dict[str, list[int]] = {}
+        """The change in each judged run, for the devices whose figure counts whole chunks."""
+
+
+class GrowthProbe:
+    def __init__(self, options: Options, history: list[Any]) -> None:
+        self.wants_another_run = self.was_quiet = False
+        self._options = options
+        if not any(isinstance(entry, _Record) for entry in history):
+            history.append(_Record(options))
+        self._record: _Record = next(entry for entry in history if isinstance(entry, _Record))
+        self._record.runs += 1
+        self._record.tally.start()
+        self._rates: dict[str, int] = {}
+        self._has_unknown_views = False
+
+    def cancel(self) -> None:
+        self._record.tally.cancel()
+
+    def paused(self) -> contextlib.AbstractContextManager[None]:
+        return self._record.tally.paused()
+
+    def finish(self, survey: Survey) -> ReportData:
+        record, options = self._record, self._options
+        gauge = Gauge(record.tally, survey, options.tolerance, record.excused)
+        gauge.settle_briefly()
+        if options.can_rerun and record.runs <= options.warmup:
+            report = self._warm_up(gauge)
+        elif record.runs == 1:
+            report = self._explain(gauge) if _has_moved(gauge) else ReportData("")
+            self.wants_another_run = options.can_rerun and bool(report.unmeasured) and not _fails(report)
+        else:
+            report = self._judge_among_runs(gauge)
+        if not record.tally.meters and record.tally.gaps:
+            self.wants_another_run = False
+        record.excused |= gauge.exempt_keys()
+        record.exempt = gauge.exempt
+        record.tally.leave_for_the_next_check()
+        gaps = tuple(Unmeasured("", reason) for reason in record.tally.gaps)
+        usage = tuple(self._usage(ledger, report) for ledger in gauge.less_exempt().values())
+        return replace(report, unmeasured=gaps + report.unmeasured, devices=usage)
+
+    def _usage(self, ledger: Ledger, report: ReportData) -> DeviceUsage:
+        found = (finding for finding in report.findings if finding.kind == "growth")
+        failing = sum(dict(finding.devices).get(ledger.device, 0) for finding in found)
+        growth = max(ledger.growth, failing) if failing else ledger.growth
+        return DeviceUsage(ledger.device, "exact" if ledger.movement.change.exact else "public", growth)
+
+    def _count(self, gauge: Gauge, *, is_quiet: bool) -> None:
+        record, ledgers = self._record, gauge.less_exempt().values()
+        self.was_quiet = is_quiet
+        if record.runs == 1 and any(ledger.growth < 0 for ledger in ledgers):
+            is_quiet = False  # older bytes went, and may have hidden a leak
+        record.quiet_runs = record.quiet_runs + 1 if is_quiet else 0
+        self.wants_another_run |= record.quiet_runs < record.quiet_runs_needed
+
+    def _warm_up(self, gauge: Gauge) -> ReportData:
+        ledgers, tolerance = gauge.less_exempt().values(), self._options.tolerance
+        if any(ledger.native > max(tolerance, _FIRST_CONSTANTS) for ledger in ledgers):
+            self._record.quiet_runs_needed = QUIET_RUNS_AFTER_A_RISE
+        self._count(gauge, is_quiet=all(ledger.growth <= tolerance for ledger in ledgers))
+        return ReportData("")
+
+    def _judge_among_runs(self, gauge: Gauge) -> ReportData:
+        tolerance = self._options.tolerance
+        rounded = [device for device, ledger in gauge.ledgers().items() if ledger.movement.rounds]
+        if any(_native_change(gauge.less_exempt()[device]) > tolerance for device in rounded):
+            if not gauge.wait_patiently():
+                return _unmeasured(_RESTLESS)
+            gauge.collect_all()
+        undecided = []
+        for device in rounded:
+            changes = self._record.native.setdefault(device, [])
+            changes.append(_native_change(gauge.less_exempt()[device]))
+            verdict, rate = confirm(changes, tolerance)
+            self._rates[device] = rate if verdict is Verdict.GROWTH else 0
+            self.wants_another_run |= verdict is Verdict.RUN_AGAIN
+            undecided += [_UNDECIDED.format(device)] * (verdict is Verdict.UNDECIDED)
+        has_grown = any(self._confirmed(ledger).growth > tolerance for ledger in gauge.less_exempt().values())
+        report = self._explain(gauge) if has_grown else ReportData("")
+        if _fails(report):
+            self.wants_another_run = self._needs_views(report)
+        elif report.unmeasured or undecided:
+            self.wants_another_run = False
+        else:
+            self._count(gauge, is_quiet=True)
+        return replace(report, unmeasured=report.unmeasured + _unmeasured(*undecided).unmeasured)
+
+    def _needs_views(self, report: ReportData) -> bool:
+        """The public reader needs one more run to show which views are new."""
+        return self._has_unknown_views and any(not finding.chain for finding in report.findings)
+
+    def _confirmed(self, ledger: Ledger) -> Ledger:
+        """Put the growth per run in the place of this run's change of a rounded figure."""
+        if (rate := self._rates.get(ledger.device)) is not None:
+            change = _native_change(ledger)
+            ledger.native += (rate or min(change, 0)) - change
+        return ledger
+
+    def _explanation(self, gauge: Gauge) -> Explanation:
+        record, ledgers = self._record, gauge.ledgers()
+        for device, ledger in gauge.less_exempt().items():
+            ledgers[device].native = self._confirmed(ledger).native
+        earlier = EarlierRuns(record.runs == 1, bool(record.exempt.alive()), record.views)
+        found = Explanation(gauge, self._options, ledgers, earlier)
+        for step in blame.STEPS:
+            step(found)
+        return found
+
+    def _explain(self, gauge: Gauge) -> ReportData:
+        gauge.after(gauge.survey.verdict)
+        gauge.exempt = gauge.survey.verdict().exempt
+        found = self._explanation(gauge)
+        if found.exceeding():
+            if not gauge.wait_patiently():
+                return _unmeasured(_RESTLESS)
+            gauge.collect_all()
+            found = self._explanation(gauge)
+        for step in blame.LAST_STEPS:
+            step(found)
+        record = self._record
+        self._has_unknown_views = bool(self._rates and found.views_seen) and record.views is None
+        record.views = found.views_seen or record.views
+        record.excused |= found.excused
+        findings, ignored = found.findings()
+        return replace(_unmeasured(*found.doubts), findings=tuple(findings), excused=tuple(ignored))
+
+
+def _has_moved(gauge: Gauge) -> bool:
+    return gauge.grown() or any(
+        not ledger.is_balanced or ledger.movement.dip or ledger.movement.lost_a_resource
+        for ledger in gauge.ledgers().values()
+    )
+
+
+def _native_change(ledger: Ledger) -> int:
+    """A buffer that went from a Python object to native code is no growth."""
+    return ledger.native + min(0, ledger.unclaimed - ledger.credit)
+
+
+def _fails(report: ReportData) -> bool:
+    return any(finding.kind in ("growth", "leak") for finding in report.findings)
+
+
+def _unmeasured(*reasons: str) -> ReportData:
+    return ReportData("", unmeasured=tuple(Unmeasured("", reason) for reason in reasons))

@@ -1,0 +1,1 @@
+"""One check's life: open, repeat, close."""

@@ -1,0 +1,118 @@
+"""How many times a test runs under a check, and which run is judged."""
+
+import contextlib
+from dataclasses import replace
+from typing import Any
+
+from leakcheck.engine.check import supervision
+from leakcheck.engine.check.one_run import Check, enclosing_checks
+from leakcheck.engine.errors import LeakError, Place, announce, unmeasured
+from leakcheck.engine.options import Options
+from leakcheck.engine.tensors.exemptions import Caller
+from leakcheck.heap.checker_refs import Own
+from leakcheck.heap.signals import reraise_from_handler
+from leakcheck.reports.model import ReportData
+
+MAX_RUNS_TO_CONFIRM = 50
+
+
+class Runs(Own):
+    """Use: `start`, run the test, then `finish`, until that returns True. If any of them raises, `cancel`."""
+
+    def __init__(self, subject: str, options: Options, place: Place, *, encloses: bool = False) -> None:
+        self._subject = subject
+        self._options = options if supervision.current is None else supervision.current.adjust(options)
+        self._place = place
+        self._encloses = encloses
+        self._history: list[Any] = []
+        self._done = 0
+        self._only_confirms = False
+        self._pauses: contextlib.ExitStack | None = None
+
+    def _is_warming_up(self) -> bool:
+        return self._done < self._options.warmup
+
+    def start(self) -> None:
+        options = self._options
+        if self._is_warming_up():  # only growth is measured, since a run that leaves nothing ends that check
+            options = replace(options, tensors=False, peak_limit=None)
+        warmed = self._done >= self._options.warmup > 0
+        check = self._check = Check(self._subject, options, warmed=warmed, encloses=self._encloses)
+        if self._is_warming_up() or options.devices is not None:
+            self._pause_enclosing_checks()
+        check.open(self._history)
+        check.swap_graph()
+
+    def _pause_enclosing_checks(self) -> None:
+        """What a warm-up builds, and the bytes that this check judges, are not for the check around the test."""
+        if checks := enclosing_checks():
+            self._pauses = contextlib.ExitStack()
+            for check in checks:
+                self._pauses.enter_context(check.paused(bytes_only=not self._is_warming_up()))
+
+    def _resume_enclosing_checks(self) -> None:
+        if self._pauses is not None:
+            self._pauses.close()
+            self._pauses = None
+
+    def cancel(self) -> None:
+        """End the run, if one is under way, with no verdict."""
+        try:
+            if hasattr(self, "_check"):
+                self._check.cancel()
+        finally:
+            self._resume_enclosing_checks()
+
+    def give_up(self, reason: str) -> None:
+        """End without a verdict, and say why."""
+        __tracebackhide__ = True
+        self.cancel()
+        self._announce(unmeasured(self._subject, self._options, reason))
+
+    def excuses(self, error: BaseException) -> bool:
+        """Give up, and return True, if `error` only shows that a test which passed quietly cannot be repeated."""
+        __tracebackhide__ = True
+        if not self._only_confirms or isinstance(error, LeakError) or not isinstance(error, Exception):
+            return False
+        reraise_from_handler(error)
+        self.give_up(
+            f"its first run left nothing, but the run to confirm that raised {type(error).__name__}; "
+            "make the test repeatable, or pass warmup=0"
+        )
+        return True
+
+    def finish(self, caller: Caller) -> bool:
+        """End a run. Return False if another is needed; otherwise raise or warn as the verdict demands."""
+        __tracebackhide__ = True
+        was_warming_up = self._is_warming_up()
+        self._done += 1
+        self._only_confirms = False
+        try:
+            report = self._check.close(caller)
+        finally:
+            self._resume_enclosing_checks()
+        options = self._options
+        if (was_warming_up or options.devices is not None) and caller.has_failed():
+            return True
+        if (
+            self._check.wants_another_run
+            and options.can_rerun
+            and self._done < options.warmup + MAX_RUNS_TO_CONFIRM
+        ):
+            self._only_confirms = self._done == 1 and self._check.was_quiet
+            return False
+        if was_warming_up:
+            is_growth_alone = (
+                options.devices is not None and not options.tensors and options.peak_limit is None
+            )
+            if not is_growth_alone or (
+                report and any(f.kind != "state" for f in (*report.findings, *report.excused))
+            ):
+                return False
+        if report is not None or supervision.current is not None:
+            self._announce(report or ReportData(self._subject, fail_on=options.fail_on))
+        return True
+
+    def _announce(self, report: ReportData) -> None:
+        __tracebackhide__ = True
+        announce(report if supervision.current is None else supervision.current.review(report), self._place)

@@ -1,0 +1,1 @@
+"""Who holds an object: groups, findings and hints."""

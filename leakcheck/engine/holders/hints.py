@@ -1,0 +1,132 @@
+"""The way out of a leak, chosen by what lies on its chain."""
+
+import threading
+import types
+from collections.abc import Iterator
+
+from leakcheck.heap import safe_read
+from leakcheck.heap.chains import Chains
+from leakcheck.heap.collector import array_type
+from leakcheck.heap.edges import LRU_CACHE
+from leakcheck.heap.search import Level
+from leakcheck.heap.stacks import thread_name
+from leakcheck.tf import private, tapes, tracked_types
+from leakcheck.tf.private import need
+
+TAPE = (
+    "A GradientTape keeps every tensor that it recorded. Make a new tape for each step, or call tape.reset()."
+)
+_MISSING_DECREF = (
+    "No Python object refers to it: native code took a reference and never gave it back. "
+    "Look for a missing Py_DECREF in an extension that the test calls."
+)
+_REGISTERED = (
+    "Native code holds it, as atexit and other registries of callbacks do. "
+    "Unregister the callback, or register one that holds its object weakly."
+)
+_RUNNING = (
+    "A function that is still running keeps its locals. Delete the variable, or let the function return."
+)
+_CYCLE = (
+    "The collector cannot see into NumPy object arrays, so it never frees a cycle through one. "
+    "Use a list, or break the cycle yourself."
+)
+
+OLD_GRAPH = "Every call adds ops to this long-lived graph. Build them once, then call graph.finalize()."
+
+_COMMON = {id(dict), id(list), id(tuple), id(types.ModuleType)}
+_BY_TYPE = (
+    (
+        ("unittest.mock.NonCallableMock", "mock.mock.NonCallableMock"),
+        "A mock keeps the arguments of every call. Call reset_mock(), or make the mock inside the test.",
+    ),
+    (
+        ("builtins.BaseException", "types.TracebackType"),
+        "A stored exception keeps its traceback, and with it every local of those frames. "
+        "Keep str(error), or call traceback.clear_frames(error.__traceback__).",
+    ),
+    (
+        ("logging.LogRecord",),
+        "A log record keeps its arguments. Log float(value) or a string, not the tensor.",
+    ),
+    (
+        ("unittest.case.TestCase",),
+        "A finished test case keeps what it stored on self. Drop the case, or delete the attribute in tearDown.",
+    ),
+    (("types.GeneratorType",), "A suspended generator keeps its locals. Exhaust it, or call close() on it."),
+)
+
+
+def _from_root(chains: Chains, root: int, end: int) -> Iterator[str]:
+    item = chains.forest.objects[root]
+    if not chains.is_native(root):
+        if type(item) is types.FrameType:
+            is_worker = thread_name(item) not in (None, threading.main_thread().name)
+            if is_worker and not chains.is_on_this_thread(root):
+                yield "A running thread keeps its locals. Stop and join it before the test ends."
+            elif not any(chains.edge(node).is_item for node in chains.path(end)):
+                yield _RUNNING
+    elif chains.forest.levels[root] == Level.NEVER:
+        yield (
+            _CYCLE
+            if safe_read.is_a(item, array_type() or ())
+            else "It is in a cycle that the collector cannot free."
+        )
+    elif safe_read.type_name(item) == "Context":
+        yield "A context variable keeps its value. Reset it with the token that set() returned."
+    elif root == end or not (callable(item) or safe_read.is_a(item, (tuple, list, dict))):
+        yield _MISSING_DECREF
+    elif tapes.is_any_open():
+        yield "A GradientTape is still open and records every op. Find the one that was entered and never exited."
+    else:
+        yield _REGISTERED if callable(item) else f"{_REGISTERED} Otherwise, look for a missing Py_DECREF."
+
+
+def _from_path(chains: Chains, path: list[int]) -> Iterator[str]:
+    above = [item for node in path[1:-1] if id(type(item := chains.forest.objects[node])) not in _COMMON]
+    if above and any(chains.edge(node).text in private.KERAS_NODES for node in path):
+        yield "A long-lived Keras layer remembers every model that is built on it. Build them once, or on a copy."
+    for index, item in enumerate(above):
+        if item is need("session_stack"):
+            yield "The session is still open, and keeps its graph. Close it, or open it in a `with` statement."
+        if item is need("graph_stack"):
+            yield "The graph is still the default. Leave its as_default() block, or close its InteractiveSession."
+        if type(item) is LRU_CACHE:
+            yield (
+                "lru_cache on a method keeps every self, and every result. "
+                "Use functools.cached_property or a cache on the instance, or call cache_clear()."
+                if any(safe_read.is_a(owner, type) for owner in above[:index])
+                else "lru_cache keeps arguments and results. Cache plain values, or call cache_clear() after the test."
+            )
+        yield from (hint for names, hint in _BY_TYPE if safe_read.is_a(item, safe_read.loaded_types(*names)))
+
+
+def _from_subject(chains: Chains, path: list[int], nouns: set[str], warmed: bool) -> str:
+    objects, end = chains.forest.objects, path[-1]
+    if (
+        nouns == {"variable"}
+        and not warmed
+        and any(safe_read.is_a(objects[n], tracked_types.kinds().wholes) for n in path[:-1])
+    ):
+        return (
+            "A long-lived layer or model built this variable in the test. Build it earlier, or use warmup=1."
+        )
+    if not any(chains.edge(node).is_item for node in reversed(path)):
+        once = (
+            "Each run replaces it."
+            if warmed
+            else "If it is built only once, build it earlier or use warmup=1."
+        )
+        return f"Set it to None when it has served. {once}"
+    if type(objects[end]) is not need("EagerTensor"):
+        return "Remove it from the collection when it has served."
+    text = chains.edge(end).text
+    name = key if (key := text[2:-2]).isidentifier() and text == f"['{key}']" else "x"
+    return f"Keep float({name}) or {name}.numpy(), not the tensor."
+
+
+def hint_for(chains: Chains, end: int, nouns: set[str], *, warmed: bool) -> str:
+    """`nouns` are the sorts of object that the holder keeps."""
+    path = chains.path(end)
+    specific = next(_from_path(chains, path), None) or next(_from_root(chains, path[0], end), None)
+    return specific or _from_subject(chains, path, nouns, warmed)

@@ -1,0 +1,227 @@
+"""Who holds the live tensors, variables and graphs at one moment, for a census or a sample of a long run.
+
+A search of the whole heap spends nearly all its time in libraries' modules. So a snapshot looks near the
+program first, from its own modules and the running functions. It searches further only on request, and only
+for the rest.
+"""
+
+import functools
+import sys
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from leakcheck.engine.holders.findings import Describer
+from leakcheck.engine.holders.groups import Attribution, Claim, KnownQuery
+from leakcheck.engine.holders.tape_holders import Recorded, recorded_on_tapes
+from leakcheck.engine.options import Options
+from leakcheck.engine.tensors.holder_search import MAX_SEARCHES, excuse_ignored
+from leakcheck.heap import collector, safe_read
+from leakcheck.heap.chains import Chains
+from leakcheck.heap.checker_refs import Objects, Own
+from leakcheck.heap.search import Forest, Level, Scope, search
+from leakcheck.heap.stacks import module_of
+from leakcheck.heap.weakset import WeakObjects
+from leakcheck.reports.model import Finding
+from leakcheck.tf import graphs, known_holders, private, sampling
+from leakcheck.tf.functions import LIBRARIES
+from leakcheck.tf.private import need
+from leakcheck.unpatched import SEPARATOR, STANDARD_LIBRARY
+
+
+class Holder(NamedTuple):
+    name: str
+    ignored: bool
+
+
+class Holding(NamedTuple):
+    """All that one holder keeps."""
+
+    finding: Finding
+    """Of the kind that it would have if it grew."""
+    ops: int
+    """The ops in its graphs."""
+    is_fresh: bool
+    """Whether its chain leads to something made since the last snapshot."""
+    is_near: bool
+    """Whether every snapshot sees it, and not only those that search the whole heap."""
+
+
+class _Part(NamedTuple):
+    forest: Forest
+    query: KnownQuery
+    targets: list[int]
+    is_near: bool
+
+
+class Snapshot(Own):
+    """It keeps every object alive, so drop it at once. It collects nothing, and any thread may take it."""
+
+    def __init__(self, options: Options, objects: Objects, ended_frames: Objects | None = None) -> None:
+        """`ended_frames` are those that an exception has left. They count as still running."""
+        self._options = options
+        self._parts: list[_Part] = []
+        self.members: dict[Holder, set[int]] = {}
+        """The ids of each holder's objects, once `holdings` has been called."""
+        self._recorded: list[tuple[Recorded, Objects]] = []
+        self.rest = objects
+        """Those of `objects` that have no holder yet: garbage, and what libraries or native code keep."""
+        self._search_near(Objects())
+        if ended_frames:
+            self._search_near(ended_frames)
+
+    def _search_near(self, frames: Objects) -> None:
+        query = _query(whole_heap=False)
+        for frame in frames:
+            query.add_root(
+                frame, Level.HELD, f"{module_of(frame)}.{safe_read.shorten(frame.f_code.co_name)}()"
+            )
+        query.keep_out(_library_namespaces())
+        forest = self._search(self.rest, query, Scope.REACHABLE)
+        levels = forest.levels
+        self._parts.append(_Part(forest, query, [n for n in forest.targets if levels[n] == Level.HELD], True))
+        self.rest = Objects(forest.objects[n] for n in forest.targets if levels[n] != Level.HELD)
+
+    def _search(self, objects: Objects, query: KnownQuery, scope: Scope) -> Forest:
+        """Search again past each ignored holder, which must not hide another. Its objects are then not near."""
+        done: set[tuple[int, int]] = set()
+        for _ in range(MAX_SEARCHES):
+            forest, count = search(objects, query, scope), len(done)
+            if self._options.ignore:
+                held = [node for node in forest.targets if forest.levels[node] == Level.HELD]
+                found = self._attribute(_Part(forest, query, held, False), lambda item: False)
+                for claim in found.claims:
+                    if claim.ignored:
+                        excuse_ignored(found, claim, self._options, done)
+            if len(done) == count:
+                break
+        return forest
+
+    def search_whole_heap(self) -> None:
+        found = self._attribute_anywhere(self.rest)
+        recorded = recorded_on_tapes(found, lambda tapes: self._attribute_anywhere(tapes, garbage_too=True))
+        self._recorded = [(entry, found.forest.objects) for entry in recorded if not entry.is_garbage()]
+        taken = {node for entry in recorded for node in entry.targets}
+        targets = [node for node in found.targets if node not in taken]
+        self._parts.append(_Part(found.forest, found.query, targets, False))
+
+    def _attribute_anywhere(self, objects: Objects, *, garbage_too: bool = False) -> Attribution:
+        query = _query(whole_heap=True)
+        forest = self._search(objects, query, Scope.WHOLE)
+        roots, arrays = Chains(forest, query.names, lambda item: None).roots, collector.array_type() or ()
+        # Garbage is left out, except for a cycle through an array, which is never freed.
+        alive = [
+            node
+            for node in forest.targets
+            if garbage_too
+            or forest.levels[node] != Level.NEVER
+            or safe_read.is_a(forest.objects[roots[node]], arrays)
+        ]
+        return self._attribute(_Part(forest, query, alive, False), lambda item: True)
+
+    def _attribute(self, part: _Part, is_new: Callable[[Any], bool]) -> Attribution:
+        return Attribution(part.forest, part.query, self._options, is_new, part.targets, counts_all=False)
+
+    def holdings(self, seen: WeakObjects) -> dict[Holder, Holding]:
+        """`seen` is what the last snapshot had. A chain runs through an old model to what is new in it."""
+        trace = need("ConcreteFunction")  # all count as new, so that a hint gives their total
+
+        def is_new(item: object) -> bool:
+            return item not in seen or safe_read.is_a(item, trace)
+
+        describer = Describer(warmed=True)
+        result: dict[Holder, Holding] = {}
+        for part in self._parts:
+            found = self._attribute(part, is_new)
+            by_holder: dict[Holder, list[Claim]] = {}
+            for claim in found.claims:
+                _recognise_default_graph(claim)
+                by_holder.setdefault(Holder(claim.holder, claim.ignored), []).append(claim)
+            for holder, claims in by_holder.items():
+                if holder not in result:
+                    result[holder] = _holding(found, claims, seen, describer, is_near=part.is_near)
+                    self.members[holder] = {id(found.forest.objects[n]) for c in claims for n in c.targets()}
+        for holder, finding in self.on_tapes(describer):
+            result[holder] = Holding(finding, 0, is_fresh=True, is_near=False)
+        return result
+
+    def others(self, taken: Collection[Holder]) -> Iterator[tuple[Holder, Finding]]:
+        """Yield what the holders not `taken` keep, with a model as one whole. Call `holdings` first."""
+        skipped = {member for holder in taken for member in self.members.get(holder, ())}
+        describer = Describer()
+        for part in self._parts:
+            objects = part.forest.objects
+            targets = [node for node in part.targets if id(objects[node]) not in skipped]
+            found = self._attribute(part._replace(targets=targets), lambda item: True)
+            for claim in found.claims:
+                if claim.row is not known_holders.DEFAULT_GRAPH or any(
+                    sampling.op_count(objects[node]) for node in claim.targets()
+                ):
+                    yield Holder(claim.holder, claim.ignored), describer.finding(found, claim)
+        yield from (pair for pair in self.on_tapes(describer) if pair[0] not in taken)
+
+    def on_tapes(self, describer: Describer) -> Iterator[tuple[Holder, Finding]]:
+        """Yield what each GradientTape keeps, after a search of the whole heap."""
+        for entry, objects in self._recorded:
+            yield Holder(entry.claim.holder, entry.claim.ignored), entry.finding(objects, describer)
+
+
+def _holding(
+    found: Attribution, claims: list[Claim], seen: WeakObjects, describer: Describer, *, is_near: bool
+) -> Holding:
+    objects = found.forest.objects
+    members = Objects(objects[node] for claim in claims for node in claim.targets())
+    ops = {node: n for claim in claims for node in claim.targets() if (n := sampling.op_count(objects[node]))}
+    shown = {id(objects[node]) for claim in claims for node in claim.subjects}
+    total = describer.weigh("leak", claims[0].holder, members, shown)
+
+    # The chain and the hint should show what is being added, not the largest thing that was always there.
+    subjects = [(claim, end, nodes) for claim in claims for end, nodes in claim.subjects.items()]
+    fresh = [entry for entry in subjects if any(objects[node] not in seen for node in entry[2])]
+    growable = [(claim, node, list[int]()) for claim in claims for node in claim.targets() if node in ops]
+    claim, end, nodes = (fresh or growable or subjects)[-1]
+    example = Claim(claim.kind, claim.holder, claim.holder_node, claim.row, claim.ignored)
+    example.subjects, example.traces = {end: nodes}, claim.traces
+    told = Describer(warmed=True).finding(found, example)
+    finding = replace(total, kind=told.kind, chain=told.chain, hint=told.hint)
+    return Holding(finding, sum(ops.values()), bool(fresh), is_near)
+
+
+def _recognise_default_graph(claim: Claim) -> None:
+    """Each thread has its own, and a query knows only that of the thread that makes it."""
+    if claim.holder.endswith(f".{private.GLOBAL_GRAPH}"):
+        claim.row = known_holders.DEFAULT_GRAPH
+        claim.kind, claim.holder = claim.row.kind, claim.row.path
+
+
+def _query(*, whole_heap: bool) -> KnownQuery:
+    query = KnownQuery()
+    if (default := graphs.global_graph()) is not None:
+        query.add_known(default, known_holders.DEFAULT_GRAPH)
+    query.add_known_holders(whole_heap=whole_heap)
+    return query
+
+
+def _library_namespaces() -> Objects:
+    """Return the modules that are not the program's own, and their globals, which functions lead to."""
+    modules = sys.modules.copy()
+    found = Objects()
+    for name in _library_names(tuple(modules)):
+        if issubclass(type(module := modules[name]), ModuleType):
+            found += (module, safe_read.attributes(module))
+    return found
+
+
+@functools.lru_cache(maxsize=1)
+def _library_names(names: tuple[str, ...]) -> list[str]:
+    installed = (f"{SEPARATOR}site-packages{SEPARATOR}", f"{SEPARATOR}dist-packages{SEPARATOR}")
+
+    def is_library(name: str) -> bool:
+        path = (safe_read.attributes(sys.modules.get(name)) or {}).get("__file__")
+        return name.partition(".")[0] in (*LIBRARIES, "leakcheck", *sys.builtin_module_names) or (
+            type(path) is str
+            and (path.startswith(STANDARD_LIBRARY) or any(folder in path for folder in installed))
+        )
+
+    return [name for name in names if type(name) is str and name != "__main__" and is_library(name)]

@@ -1,0 +1,82 @@
+"""Gives the survivors that a GradientTape holds, in native code, to whoever holds the tape."""
+
+import functools
+import types
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+from leakcheck.engine.holders import hints
+from leakcheck.engine.holders.findings import Describer, known_hint
+from leakcheck.engine.holders.groups import Attribution, Claim
+from leakcheck.heap import safe_read
+from leakcheck.heap.checker_refs import Objects
+from leakcheck.heap.search import Level
+from leakcheck.reports.model import Chain, Finding, Link
+from leakcheck.tf import contents, tapes
+from leakcheck.tf.private import need
+
+
+class Recorded(NamedTuple):
+    """The targets of a search that one tape holds, and the claim on that tape."""
+
+    targets: list[int]
+    attribution: Attribution
+    claim: Claim
+    tape: int
+
+    def is_garbage(self) -> bool:
+        """Whether the tape is. Its record looks alive until a collection frees it."""
+        return self.attribution.forest.levels[self.tape] == Level.NEVER
+
+    def finding(self, objects: Objects, describer: Describer) -> Finding:
+        members = Objects(objects[node] for node in self.targets)
+        largest = max(members, key=lambda item: contents.size_of(item)[1])
+        last = Link(".<recorded in native code>", contents.describe(largest) or safe_read.describe(largest))
+        finding = describer.weigh(self.claim.kind, self.claim.holder, members, set())
+        row = self.claim.row
+        hint = hints.TAPE if row is None else known_hint(self.claim, row, finding.kind)
+        return replace(finding, chain=Chain((*self.attribution.chains.chain(self.tape), last)), hint=hint)
+
+
+def recorded_on_tapes(found: Attribution, attribute: Callable[[Objects], Attribution]) -> list[Recorded]:
+    """`attribute` finds who holds some objects."""
+    objects, chains = found.forest.objects, found.chains
+    # A tape holds tuples of an op's inputs and outputs, gradient functions, and the variables that it watches.
+    # A bare tensor with a reference too many is never its doing.
+    held = (tuple, list, types.FunctionType, types.MethodType, functools.partial, need("Variable"))
+    by_root: dict[int, list[int]] = {}
+    for node in found.targets:
+        by_root.setdefault(chains.roots[node], []).append(node)
+    by_root = {
+        root: nodes
+        for root, nodes in by_root.items()
+        if safe_read.is_a(objects[root], held) and chains.is_native(root)
+    }
+    if not by_root:
+        return []
+
+    candidates = Objects(objects[node] for nodes in by_root.values() for node in nodes)
+    owned: dict[int, list[int]] = {}
+    live = tapes.live_tapes()
+    for index in range(len(live)):
+        ids = tapes.recorded_by(live[index], candidates)
+        for root in [
+            root for root, nodes in by_root.items() if any(id(objects[node]) in ids for node in nodes)
+        ]:
+            owned.setdefault(id(live[index]), []).extend(by_root.pop(root))
+    if not owned:
+        return []
+    # An op's constant inputs are held without being recorded.
+    next(iter(owned.values())).extend(
+        node
+        for root, nodes in by_root.items()
+        if type(objects[root]) is not types.MethodType
+        for node in nodes
+    )
+    holders = attribute(Objects(tape for tape in live if id(tape) in owned))
+    return [
+        Recorded(owned[id(holders.forest.objects[tape])], holders, claim, tape)
+        for claim in holders.claims
+        for tape in claim.targets()
+    ]

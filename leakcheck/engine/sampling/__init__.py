@@ -1,0 +1,1 @@
+"""What grows over a long run."""

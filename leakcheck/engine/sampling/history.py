@@ -1,0 +1,154 @@
+"""The samples of a long run, as plain numbers."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+from leakcheck.engine.holders.snapshot import Holder, Holding
+from leakcheck.engine.sampling.trend import (
+    GRACE,
+    MIN_RISES,
+    MIN_SAMPLES,
+    SURE_RISES,
+    Trend,
+    last_rises,
+    trend_of,
+)
+from leakcheck.reports.model import Series
+
+_FORGET_AFTER = 8  # samples in which a holder had nothing; a program can make new names without end
+TEMPORARIES = 10  # so many objects come and go in any step
+
+
+class Moment(NamedTuple):
+    clock: float
+    """What trends are judged over. For a script it is the seconds of work, without those of waiting."""
+    shown: float
+    """The call, step or second."""
+
+
+class Track:
+    """One quantity at the moments when it was read."""
+
+    def __init__(self, moments: Iterable[Moment] = ()) -> None:
+        """It was zero at `moments`."""
+        self.moments = list(moments)
+        self.values = [0] * len(self.moments)
+
+    def add(self, moment: Moment, value: int) -> None:
+        if self.moments and self.moments[-1].clock >= moment.clock:
+            self.values[-1] = value
+            return
+        self.moments.append(moment)
+        self.values.append(value)
+
+    def trend(self, noise: float = 0) -> Trend:
+        return trend_of([moment.clock for moment in self.moments], self.values, noise=noise)
+
+    def slope(self, trend: Trend) -> float:
+        return trend.slope([moment.shown for moment in self.moments], self.values)
+
+    def series(self, name: str, unit: str, axis: str, trend: Trend, fingerprint: str = "") -> Series:
+        points = tuple(zip((moment.shown for moment in self.moments), self.values, strict=True))
+        return Series(name, unit, axis, points, fingerprint, trend.name)
+
+
+class HolderHistory:
+    def __init__(self, holding: Holding, earlier: list[Moment]) -> None:
+        self.holding = holding
+        self.count, self.nbytes, self.ops = Track(earlier), Track(earlier), Track(earlier)
+        self.absences = 0
+        self.is_gone = False
+
+    def add(self, moment: Moment, holding: Holding | None, *, is_last: bool) -> None:
+        self.is_gone = holding is None
+        if holding is None and is_last:
+            return  # the locals of main() are gone when a script ends, however much they grew
+        if holding and not holding.is_near:
+            # A running function of the library reached the same objects, and was given them for a while.
+            while self.absences and self.count.values[-1:] == [0]:
+                self._forget_absence()
+        self.absences = 0 if holding else self.absences + 1
+        self.count.add(moment, holding.finding.count if holding else 0)
+        self.nbytes.add(moment, holding.finding.nbytes if holding else 0)
+        self.ops.add(moment, holding.ops if holding else 0)
+        if holding and self.holding.is_fresh and not (holding.is_fresh or holding.ops > self.holding.ops):
+            told = self.holding.finding
+            finding = replace(holding.finding, kind=told.kind, chain=told.chain, hint=told.hint)
+            holding = holding._replace(finding=finding, is_fresh=True)
+        self.holding = holding or self.holding
+
+    def _forget_absence(self) -> None:
+        self.absences -= 1
+        for track in (self.count, self.nbytes, self.ops):
+            del track.moments[-1], track.values[-1]
+
+    def end_with_program(self, end: Moment) -> None:
+        """Forget that it is gone if it went only as the program ended, as samples after main() see it."""
+        moments = self.count.moments
+        if 0 < self.absences < len(moments) and moments[-self.absences].clock >= end.clock * (1 - GRACE):
+            while self.absences:
+                self._forget_absence()
+
+    def has_begun_to_rise(self) -> bool:
+        """Whether it was level for a long time, and has since risen in too few samples to be judged."""
+        values = self.count.values
+        if not 0 < (rises := last_rises(values)) < SURE_RISES:
+            return False
+        before = values[:-rises]
+        is_level = len(before) > MIN_SAMPLES and len(set(before[-MIN_SAMPLES:])) == 1
+        return is_level and values[-1] - max(before) > TEMPORARIES
+
+    def is_still_rising(self, *, counts_steps: bool) -> bool:
+        """Whether it rose up to the last sample without slowing, but too briefly to be called growing."""
+        track, trend = self.leading()
+        values, rises = track.values, last_rises(track.values)
+        if trend.name != "plateau" or self.is_gone or not 0 < rises < SURE_RISES:
+            return False
+        gain, end = values[-1] - max(values[:-rises]), len(values) - 1
+        slope = track.slope(Trend("", end - 1, end))
+        if rises == 1:  # it may be one jump, unless it is about as large as the steps were many
+            return counts_steps and track is not self.nbytes and gain > TEMPORARIES and slope >= 0.1
+        return gain >= MIN_RISES and slope > track.slope(Trend("", end - 2, end - 1)) / 2
+
+    def leading(self) -> tuple[Track, Trend]:
+        """Return the measure that says most for growth."""
+        judged = [(track, track.trend()) for track in (self.count, self.ops, self.nbytes)]
+        return min(judged, key=lambda pair: ("growing", "plateau", "flat").index(pair[1].name))
+
+
+class History:
+    def __init__(self) -> None:
+        self.holders: dict[Holder, HolderHistory] = {}
+        self.objects = Track()
+        self.levels: dict[str, Track] = {}
+        self._whole = Track()
+
+    def rename(self, old: Holder, new: Holder) -> None:
+        if old in self.holders:
+            self.holders[new] = self.holders.pop(old)
+
+    def add(
+        self,
+        moment: Moment,
+        holdings: dict[Holder, Holding],
+        levels: dict[str, int],
+        *,
+        is_whole: bool,
+        is_last: bool,
+    ) -> None:
+        """Unless the sample `is_whole`, it says nothing about the holders that are not near."""
+        for holder, holding in holdings.items():
+            if holder not in self.holders:
+                earlier = self.objects if holding.is_near else self._whole
+                self.holders[holder] = HolderHistory(holding, earlier.moments)
+        for holder, history in list(self.holders.items()):
+            if is_whole or history.holding.is_near or holder in holdings:
+                history.add(moment, holdings.get(holder), is_last=is_last)
+            if history.absences > _FORGET_AFTER:
+                del self.holders[holder]
+        self.objects.add(moment, sum(h.count.values[-1] for h in self.holders.values() if not h.is_gone))
+        if is_whole:
+            self._whole.add(moment, 0)
+        for name, level in levels.items():
+            self.levels.setdefault(name, Track()).add(moment, level)

@@ -1,0 +1,203 @@
+"""The verdict on a long run: which holders and which levels of bytes keep growing."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from leakcheck.engine.holders.snapshot import Holder
+from leakcheck.engine.options import Options
+from leakcheck.engine.sampling.history import TEMPORARIES, History, HolderHistory, Track
+from leakcheck.engine.sampling.totals import PROCESS
+from leakcheck.engine.sampling.trend import MIN_RISES, Trend
+from leakcheck.reports.model import Finding, Rate, ReportData, Series, fingerprint_of
+from leakcheck.reports.render.numbers import format_count, format_number
+from leakcheck.reports.render.text import ranked
+from leakcheck.sizes import format_size
+from leakcheck.tf.functions import LIBRARIES
+
+_DEVICE_OVERHEAD, _PROCESS_OVERHEAD = 256, 2048  # what each tensor may take besides its elements
+_DEVICE_NOISE = 2**20  # of a level that counts whole chunks, or is read while work is in flight
+_PROCESS_NOISE = 2 * 2**20
+
+_SWELLING_HINT = (
+    "It gets larger and larger, as when tf.concat adds to it in every step. Keep a running total or a "
+    "window, or keep the parts as NumPy arrays."
+)
+_DEVICE_HINT = (
+    "No Python tensor accounts for these bytes. Look for lookup tables made again and again, kept "
+    "np.asarray(tensor) views, DLPack capsules and queues. To find their holder, put "
+    "assert_no_device_growth around one step."
+)
+_PROCESS_HINT = (
+    "No tensor and no device accounts for it. After tf.random.set_seed, every eager random op adds a "
+    "kernel to TensorFlow's cache: draw the numbers inside a tf.function. For NumPy arrays and other "
+    "Python objects, try tracemalloc."
+)
+
+
+class LongRun:
+    def __init__(self, history: History, axis: str, options: Options) -> None:
+        self._history = history
+        self._axis = axis
+        self._options = options
+        judged = ((holder, self._growth_of(past)) for holder, past in history.holders.items())
+        self.growing = {holder: finding for holder, finding in judged if finding}
+        """The holders that keep growing, and those that are known to grow and have."""
+        self.rising = [
+            holder
+            for holder, past in history.holders.items()
+            if holder not in self.growing and past.is_still_rising(counts_steps=axis != "second")
+        ]
+        """The holders that began to rise too late to be judged."""
+
+    def _growth_of(self, past: HolderHistory) -> Finding | None:
+        finding, (track, trend) = past.holding.finding, past.leading()
+        if trend.name != "growing":
+            has_grown = finding.kind == "library" and trend.name == "plateau" and not past.is_gone
+            return finding if has_grown and finding.count > 1 else None  # one is a bare default graph
+        if track is past.nbytes and _is_made_anew_by_each_call(finding):
+            return None  # a search that tries ever larger models has a larger one in each call
+        notes = [f"It has {format_count(track.values[-1], 'op')}."] if track is past.ops else []
+        if past.is_gone:
+            notes.append(f"These are the amounts at {self._when(track, -1)}. It was let go before the end.")
+        count = (past.ops if track is past.ops else past.count).slope(trend)
+        rate = Rate(self._axis, max(count, 0), max(past.nbytes.slope(trend), 0))
+        hint = _SWELLING_HINT if track is past.nbytes and finding.kind == "leak" else finding.hint
+        return replace(finding, rate=rate, hint=hint, notes=tuple(notes))
+
+    def undecided(self) -> Iterator[str]:
+        """Yield the holders that only rose, but were seen too rarely to judge."""
+        for holder, past in self._history.holders.items():
+            track, trend = past.leading()
+            if trend.rises == len(track.values) - 1 > 1 and holder not in self.growing and not holder.ignored:
+                yield holder.name
+
+    def _when(self, track: Track, index: int) -> str:
+        return f"{self._axis} {format_number(track.moments[index].shown)}"
+
+    def _plateaus(self, least_rises: int) -> Iterator[tuple[Holder, str]]:
+        """Yield the other holders that grew for a while, each with a sentence that says so."""
+        for holder, past in self._history.holders.items():
+            track, trend = past.leading()
+            has_grown = trend.name == "plateau" and (trend.rises >= least_rises or holder in self.rising)
+            if not has_grown or holder in self.growing or past.is_gone:
+                continue
+            gain = track.values[trend.last] - track.values[trend.first]
+            noun = "op" if track is past.ops else "object"
+            gained = f"gained {format_size(gain) if track is past.nbytes else format_count(gain, noun)}"
+            if holder in self.rising:
+                yield holder, f"{gained}, and was still rising at the end."
+            elif trend.last < len(track.values) - 1:
+                yield holder, f"{gained} by {self._when(track, trend.last)}, and then stopped growing."
+            else:
+                yield holder, f"{gained}, but not steadily up to the end. A longer run would tell more."
+
+    def _series(self, holder: Holder, fingerprint: str) -> Iterator[Series]:
+        past = self._history.holders[holder]
+        measures = [
+            (past.count, "objects held"),
+            (past.nbytes, "bytes held"),
+            (past.ops, "ops in its graphs"),
+        ]
+        for track, name in measures:
+            if any(track.values):
+                unit = "bytes" if track is past.nbytes else "objects"
+                trend = _unless_rising(track.trend(), holder in self.rising)
+                yield track.series(name, unit, self._axis, trend, fingerprint)
+
+    def _trend_of_objects(self) -> Trend:
+        """The total grows if a part does, though temporaries blur it and locals leave it at the end."""
+        if any(self._history.holders[holder].count.trend().name == "growing" for holder in self.growing):
+            return Trend("growing")
+        return _unless_rising(self._history.objects.trend(), bool(self.rising))
+
+    def report(
+        self,
+        subject: str,
+        others: Iterable[tuple[Holder, Finding]],
+        *,
+        lists_all: bool,
+        settled: dict[str, str] | None,
+    ) -> ReportData:
+        """`others` are the holders not `growing`. Unless `lists_all`, only those that grew are listed.
+
+        `settled` has each device's reader, if every sample collected garbage and waited for devices.
+        """
+        entries = [(holder.ignored, finding) for holder, finding in self.growing.items()]
+        series = [one for holder, f in self.growing.items() for one in self._series(holder, f.fingerprint)]
+        plateaus = dict(self._plateaus(MIN_RISES if lists_all else 2))
+        for whole, finding in others:
+            parts = [part for part in plateaus if f"{part.name}.".startswith(f"{whole.name}.")]
+            notes = tuple(f"{'It' if part == whole else part.name} {plateaus.pop(part)}" for part in parts)
+            if parts or lists_all:
+                entries.append((whole.ignored, replace(finding, kind="live", hint="", notes=notes)))
+                series += self._series(parts[0], finding.fingerprint) if parts else ()
+
+        objects = self._history.objects
+        series.append(objects.series("objects", "objects", self._axis, self._trend_of_objects()))
+        explained, remarks = list(self.growing.values()), []
+        for name, track in sorted(self._history.levels.items(), key=lambda item: item[0] == PROCESS):
+            is_exact = settled is not None and settled.get(name) == "exact"
+            trend = track.trend(_PROCESS_NOISE if name == PROCESS else 0 if is_exact else _DEVICE_NOISE)
+            series.append(track.series(name, "bytes", self._axis, trend))
+            overhead = _PROCESS_OVERHEAD if name == PROCESS else _DEVICE_OVERHEAD
+            excess = _unexplained(track.slope(trend), explained, overhead) if trend.name == "growing" else 0
+            if excess and (name != PROCESS or settled is not None):
+                explained.append(growth := self._growth_of_level(name, track, excess))
+                entries.append((self._options.ignores(growth.fingerprint, name), growth))
+            elif excess and _is_steady(track, trend, objects):  # loading data does the same, so no verdict
+                pace = f"{format_size(excess)} per {self._axis}"
+                remarks.append(f"Process memory grows by {pace}. {_PROCESS_HINT}")
+        return ReportData(
+            subject,
+            findings=tuple(ranked(tuple(finding for ignored, finding in entries if not ignored))),
+            excused=tuple(ranked(tuple(finding for ignored, finding in entries if ignored))),
+            series=tuple(series),
+            fail_on=self._options.fail_on,
+            notes=tuple(remarks),
+        )
+
+    def _growth_of_level(self, name: str, track: Track, slope: float) -> Finding:
+        gain = max(track.values[-1] - track.values[0], 0)
+        return Finding(
+            "growth",
+            name,
+            fingerprint_of(name),
+            nbytes=gain,
+            devices=() if name == PROCESS else ((name, gain),),
+            hint=_PROCESS_HINT if name == PROCESS else _DEVICE_HINT,
+            rate=Rate(self._axis, nbytes=slope),
+        )
+
+
+def _is_made_anew_by_each_call(finding: Finding) -> bool:
+    """Whether it is a local model or dataset, or any local of a library, as opposed to a tensor that is added to."""
+    if not finding.chain or not (root := finding.chain[0].edge).endswith("()"):
+        return False
+    return (
+        root.partition(".")[0] in LIBRARIES or "[" not in finding.chain[-1].target
+    )  # a tensor shows its shape
+
+
+def _unless_rising(trend: Trend, is_rising: bool) -> Trend:
+    """What is still rising is no plateau. It is left unjudged."""
+    return Trend("") if is_rising and trend.name == "plateau" else trend
+
+
+def _is_steady(track: Track, trend: Trend, objects: Track) -> bool:
+    """Whether the level rose all along its last stretch, while nothing was being built or traced."""
+    counts = objects.values[trend.first :]
+    if max(counts) - min(counts) > TEMPORARIES:
+        return False
+    slopes = [track.slope(Trend("", index, index + 1)) for index in range(trend.first, trend.last)]
+    return len(slopes) >= MIN_RISES and sorted(slopes)[len(slopes) // 4] > track.slope(trend) / 2
+
+
+def _unexplained(slope: float, findings: Iterable[Finding], overhead: int) -> float:
+    """Return the part of `slope` that the findings do not account for, if it is clearly there."""
+    accounted = 0.0
+    for finding in findings:
+        if finding.kind == "library" or not finding.nbytes or "graph" in dict(finding.objects):
+            return 0.0  # graphs, strings and resources hold memory that cannot be weighed
+        if finding.rate:
+            accounted += finding.rate.nbytes + overhead * finding.rate.count
+    return slope - accounted if slope > 2 * accounted else 0.0

@@ -1,0 +1,1 @@
+"""Which tensors survived a test."""

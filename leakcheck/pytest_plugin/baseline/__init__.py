@@ -1,0 +1,1 @@
+"""Which tests a baseline speaks of."""

@@ -1,0 +1,140 @@
+"""Runs one item in a child, through pytest's normal protocol, and posts what the parent has to replay."""
+
+import warnings
+from collections.abc import Callable, Generator
+from contextlib import suppress
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import pytest
+
+from leakcheck.isolation.pickling import PackedWarning, plain
+from leakcheck.isolation.processes.module_process import Host
+from leakcheck.pytest_plugin.isolation import records
+from leakcheck.unpatched import SEPARATOR, system
+
+
+def is_conftest(plugin: object) -> bool:
+    file = getattr(plugin, "__file__", None) if isinstance(plugin, ModuleType) else None
+    return str(file).endswith(f"{SEPARATOR}conftest.py")
+
+
+def mute(hook: Any, whose: Callable[[object], bool]) -> None:
+    """Turn some plugins' implementations of one hook off."""
+
+    def passing(*args: object) -> Generator[None, object, object]:
+        return (yield)
+
+    for each in hook.get_hookimpls():
+        if whose(each.plugin):
+            each.function = passing if each.wrapper or each.hookwrapper else lambda *args: None
+
+
+class Relay:
+    """Made in the host. Its hooks fire in the children."""
+
+    def __init__(self, session: pytest.Session, host: Host) -> None:
+        self._session = session
+        self._config = config = session.config
+        self._host = host
+        self._running = False
+        config.pluginmanager.register(self, "leakcheck-relay")
+        # These see every report in the parent, and must not see it twice.
+        reporters = config.pluginmanager.get_plugin("terminalreporter"), records.junit(config)
+        for name in ("runtest_logstart", "runtest_logreport", "runtest_logfinish", "warning_recorded"):
+            mute(
+                getattr(config.hook, f"pytest_{name}"),
+                lambda plugin: any(plugin is each for each in reporters) or is_conftest(plugin),
+            )
+        self._spool_captured_output()
+        records.take(config, is_over=True)  # the parent has its own of what was recorded while loading
+
+    def run(self, item: pytest.Item, basetemp: Path | None) -> None:
+        self._running = True
+        if (factory := getattr(self._config, "_tmp_path_factory", None)) is not None:
+            factory._given_basetemp, factory._basetemp = basetemp, None
+        before = self._host.spool.size("log")
+        try:
+            self._config.hook.pytest_runtest_protocol(item=item, nextitem=None)
+        except pytest.exit.Exception as error:
+            self._tear_down()
+            self._host.post("exit", (error.msg, error.returncode))
+        except KeyboardInterrupt:
+            self._tear_down()
+            raise
+        if text := self._host.spool.tail("log", before, limit=1 << 30):
+            self._host.post("log", text)
+        if self._session.shouldstop:
+            self._host.post("stop", plain(self._session.shouldstop))
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_runtest_setup")
+    def pytest_runtest_setup_begins(self, item: pytest.Item) -> Generator[None, object, object]:
+        self._enter(item, "setup", "setup")
+        return (yield)
+
+    def pytest_runtest_setup(self) -> None:
+        if self._host.refusal is not None:  # after the skip marks, and before any fixture
+            pytest.fail(f"IsolationError: {self._host.refusal}", pytrace=False)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, object, object]:
+        self._enter(item, "call", "run")
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None, object, object]:
+        self._enter(item, "teardown", "teardown")
+        return (yield)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        hook, config = self._config.hook, self._config
+        if any(recorded := records.take(config, is_over=report.when == "teardown")):
+            self._host.post("records", recorded)
+        hook.pytest_report_teststatus(
+            report=report, config=config
+        )  # this is what fails a test for its subtests
+        data = plain(hook.pytest_report_to_serializable(config=config, report=report))
+        is_flattened = isinstance(data.get("longrepr"), str) and not isinstance(report.longrepr, str)
+        self._host.post("report", {**data, "is_flattened": is_flattened})
+
+    def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
+        if self._running:
+            shown = warning_message
+            self._host.post(
+                "warning", PackedWarning.of(shown.message, shown.category, shown.filename, shown.lineno)
+            )
+
+    def _enter(self, item: pytest.Item, phase: str, context: str) -> None:
+        self._host.post("phase", phase)
+        if self._host.measurement and self._config.getoption("cov_context", None) == "test":
+            self._host.measurement.switch_context(f"{item.nodeid}|{context}")
+
+    def _tear_down(self) -> None:
+        with suppress(Exception):
+            self._session._setupstate.teardown_exact(None)
+
+    def _spool_captured_output(self) -> None:
+        """Have pytest capture into the spool, where the parent can read a dead child's last output."""
+        capturing = getattr(
+            self._config.pluginmanager.get_plugin("capturemanager"), "_global_capturing", None
+        )
+        for name, side in (("stdout", "out"), ("stderr", "err")):
+            if (file := getattr(getattr(capturing, side, None), "tmpfile", None)) is None:
+                continue
+            descriptor = self._host.spool.open(f"captured-{name}")
+            if self._config.option.capture == "fd":
+                system.dup2(descriptor, file.fileno(), inheritable=False)
+                system.close(descriptor)
+            elif self._config.option.capture == "sys":
+                file.write = _tee(file.write, descriptor)
+
+
+def _tee(write: Callable[[str], int], descriptor: int) -> Callable[[str], int]:
+    def both(text: str) -> int:
+        count = write(text)
+        system.write(descriptor, text.encode(errors="replace"))
+        return count
+
+    return both

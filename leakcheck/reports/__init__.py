@@ -1,0 +1,1 @@
+"""What a check found, and the files that keep it. Reads no heap and knows no framework."""

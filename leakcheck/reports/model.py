@@ -1,0 +1,170 @@
+"""What a check found, as frozen plain data. Nothing here refers to a live object.
+
+Every string may hold users' text, raw. Whoever shows one escapes it.
+"""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+KINDS = ("leak", "growth", "peak", "library", "first-use", "state", "live")
+"""The kinds of finding, most serious first."""
+
+AXES = ("call", "step", "second", "test")
+"""What a quantity can be followed over."""
+
+TRENDS = ("growing", "plateau", "flat")
+"""What a series does: it still rises at its end, it rose and then stopped, or it never rose."""
+
+CENSUS = "this process"
+"""The subject of a census, which lists what is alive and judges nothing."""
+
+DEFAULT_FAIL_ON = frozenset({"leak", "growth"})
+
+_COUNTER = re.compile(r"0x[0-9a-fA-F]+|(?<=-)[0-9]+")
+
+
+def fingerprint_of(holder: str) -> str:
+    """Return the short name of a holder that is the same across runs, machines and test order."""
+    return hashlib.sha256(_COUNTER.sub("", holder).encode("utf-8", "backslashreplace")).hexdigest()[:8]
+
+
+def printable(text: str) -> str:
+    """Return `text` with newlines, terminal escapes and other control characters spelt out."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+class Link(NamedTuple):
+    """One step of a chain."""
+
+    edge: str
+    """How the step is taken: "trainer.HISTORY", "[2]", ".kernel"."""
+    target: str
+    """What it arrives at: "list", "EagerTensor float32[64,64] on GPU:0"."""
+
+
+class Chain(tuple[Link, ...]):
+    """The steps from a root to an object. It prints as an indented tree."""
+
+    __slots__ = ()
+
+    @property
+    def line(self) -> str:
+        """The one-line form, which `ignore` patterns match: "trainer.HISTORY[2]['loss']"."""
+        return "".join(link.edge for link in self)
+
+    def __str__(self) -> str:
+        edges = ["  " * min(depth, 12) + printable(link.edge) for depth, link in enumerate(self)]
+        width = min(max([25, *map(len, edges)]), 60)
+        rows = zip(edges, self, strict=True)
+        return "\n".join(f"{edge:<{width}}  {printable(link.target)}".rstrip() for edge, link in rows)
+
+    __repr__ = __str__
+
+
+@dataclass(frozen=True)
+class Rate:
+    """How fast a holder grows."""
+
+    per: str
+    """One of AXES."""
+    count: float = 0.0
+    nbytes: float = 0.0
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Everything that one holder keeps."""
+
+    kind: str
+    """One of KINDS."""
+    holder: str
+    """The module, global and attribute names of the holder: "trainer.HISTORY"."""
+    fingerprint: str
+    chain: Chain = Chain()  # noqa: RUF009  it is immutable
+    """The way to the largest of the objects."""
+    count: int = 0
+    nbytes: int = 0
+    objects: tuple[tuple[str, int], ...] = ()
+    """`count` by sort of object: (("tensor", 3), ("graph", 1))."""
+    devices: tuple[tuple[str, int], ...] = ()
+    """`nbytes` by device: (("GPU:0", 49152),)."""
+    hint: str = ""
+    """The way out."""
+    notes: tuple[str, ...] = ()
+    """Further facts, a sentence each, such as a second holder of the same objects."""
+    sites: tuple[tuple[str, int], ...] = ()
+    """How many of the objects each "file:line" made, when creation sites are on."""
+    tests: tuple[str, ...] = ()
+    """The tests or fixtures behind the finding, in a report that covers several."""
+    rate: Rate | None = None
+    """How fast it grows, where it was followed over calls, steps or time."""
+
+
+@dataclass(frozen=True)
+class Unmeasured:
+    """A check that could not measure."""
+
+    subject: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class DeviceUsage:
+    """What one device's allocator did during a check."""
+
+    device: str
+    reader: str
+    """Which reader measured: "exact" or "public"."""
+    growth: int = 0
+    peak: int | None = None
+    limit: int | None = None
+
+
+@dataclass(frozen=True)
+class Series:
+    """A quantity over calls, steps, seconds or tests."""
+
+    name: str
+    unit: str
+    """Either "bytes" or "objects"."""
+    axis: str
+    """One of AXES."""
+    points: tuple[tuple[float, float], ...]
+    fingerprint: str = ""
+    """The finding that it belongs to, if any."""
+    trend: str = ""
+    """One of TRENDS, or empty if it was not judged."""
+    labels: tuple[str, ...] = ()
+    """A name for each point, such as the test's, or nothing."""
+
+
+@dataclass(frozen=True)
+class ReportData:
+    """The result of one check, or of many merged. `leakcheck.Report` adds the ways to show and save it."""
+
+    subject: str
+    """The test, script or session that was checked."""
+    findings: tuple[Finding, ...] = ()
+    excused: tuple[Finding, ...] = ()
+    """Findings that `ignore` or a baseline accepted."""
+    unmeasured: tuple[Unmeasured, ...] = ()
+    devices: tuple[DeviceUsage, ...] = ()
+    series: tuple[Series, ...] = ()
+    fail_on: frozenset[str] = DEFAULT_FAIL_ON
+    checked: int = 1
+    """How many checks were judged."""
+    notes: tuple[str, ...] = ()
+    """Facts about the whole run, a sentence each, such as how a script ended."""
+
+    @property
+    def failures(self) -> tuple[Finding, ...]:
+        """The findings that fail. An exceeded peak limit always does."""
+        return tuple(f for f in self.findings if f.kind in self.fail_on or f.kind == "peak")
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.failures) or (bool(self.unmeasured) and "unmeasured" in self.fail_on)

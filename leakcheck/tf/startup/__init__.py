@@ -1,0 +1,1 @@
+"""What TensorFlow fixes once per process."""
