@@ -97,11 +97,11 @@ class Recorder:
     def pytest_sessionstart(self):
         """Time the checker from inside as well, since two runs differ by more than it costs."""
         if self.config.getoption("leakcheck"):
-            from leakcheck.engine.check.fixture import Lifetime
+            from leakcheck.engine.check.fixture import FixtureCheck
             from leakcheck.engine.check.one_run import Check
             from leakcheck.pytest_plugin.checker import Checker
 
-            for owner, name in [(Check, "__init__"), (Checker, "_conclude"), (Lifetime, "_note")]:
+            for owner, name in [(Check, "__init__"), (Checker, "_conclude"), (FixtureCheck, "_note")]:
                 setattr(owner, name, self._timed(getattr(owner, name)))
 
     @pytest.hookimpl(wrapper=True)

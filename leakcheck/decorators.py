@@ -11,12 +11,12 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from leakcheck.engine.check.repeat import Runs
+from leakcheck.engine.check.repeat import Repeats
 from leakcheck.engine.errors import Place, place_of
 from leakcheck.engine.keywords import DeviceKeywords, GrowthKeywords, PeakKeywords, TensorKeywords
 from leakcheck.engine.options import Options, with_options
 from leakcheck.engine.tensors import runners
-from leakcheck.engine.tensors.exemptions import Caller
+from leakcheck.engine.tensors.exemptions import Exemptions
 from leakcheck.heap.checker_refs import Own
 from leakcheck.mixin import is_exempt
 from leakcheck.sizes import parse_size
@@ -37,7 +37,7 @@ class Assertion(Own):
         self._name = name
         self._options = with_options(base, given, name, keywords.__annotations__)
         self._asked_for_warmup = "warmup" in given and self._options.warmup > 0
-        self._blocks: list[tuple[Runs, Caller]] = []
+        self._blocks: list[tuple[Repeats, Exemptions]] = []
         if base.peak_limit is not None:
             self._options = replace(
                 self._options, devices=None, peak_devices=self._options.devices or ("all",)
@@ -114,12 +114,12 @@ class Assertion(Own):
         subject = "the block" if frame.f_code.co_name == "<module>" else frame.f_code.co_name
         subject = subject.removeprefix("tf__")  # AutoGraph's name for a converted function
         options = replace(self._options, warmup=0, can_rerun=False)
-        runs = Runs(subject, options, (frame.f_code.co_filename, frame.f_lineno))
+        repeats = Repeats(subject, options, (frame.f_code.co_filename, frame.f_lineno))
         try:
-            runs.start()
-            self._blocks.append((runs, Caller(block=frame)))
+            repeats.start()
+            self._blocks.append((repeats, Exemptions(block=frame)))
         except BaseException:
-            runs.cancel()
+            repeats.cancel()
             raise
 
     def __exit__(
@@ -129,35 +129,35 @@ class Assertion(Own):
         # One object may be entered by several threads or tasks: take this frame's entry, else the latest.
         frame = sys._getframe(1)
         entry = ([entry for entry in self._blocks if entry[1].block is frame] or self._blocks)[-1]
-        runs, caller = entry
+        repeats, exemptions = entry
         try:
             self._blocks.remove(entry)
             if kind is None:
-                runs.finish(caller)
+                repeats.finish(exemptions)
         finally:
-            runs.cancel()
+            repeats.cancel()
 
 
 def _checked_function(function: Any, subject: str, options: Options, place: Place, is_method: bool) -> Any:
     def checked(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        runs, returns_nothing = Runs(subject, options, place), False
+        repeats, returns_nothing = Repeats(subject, options, place), False
         try:
             while True:
-                runs.start()
+                repeats.start()
                 result = function(*args, **kwargs)
                 if type(result) is types.CoroutineType:
-                    runs.give_up(
+                    repeats.give_up(
                         "it returned a coroutine, which has not run yet; decorate the `async def` itself"
                     )
                     return result
-                if runs.finish(Caller(function, args[0] if is_method and args else None)):
+                if repeats.finish(Exemptions(function, args[0] if is_method and args else None)):
                     return result
                 returns_nothing = result is None
                 del result
         except BaseException as error:
-            runs.cancel()
-            if not (returns_nothing and runs.excuses(error)):
+            repeats.cancel()
+            if not (returns_nothing and repeats.excuses(error)):
                 raise
 
     return checked
@@ -166,18 +166,18 @@ def _checked_function(function: Any, subject: str, options: Options, place: Plac
 def _checked_coroutine(function: Any, subject: str, options: Options, place: Place, is_method: bool) -> Any:
     async def checked(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        runs, returns_nothing = Runs(subject, options, place), False
+        repeats, returns_nothing = Repeats(subject, options, place), False
         try:
             while True:
-                runs.start()
+                repeats.start()
                 result = await function(*args, **kwargs)
-                if runs.finish(Caller(function, args[0] if is_method and args else None)):
+                if repeats.finish(Exemptions(function, args[0] if is_method and args else None)):
                     return result
                 returns_nothing = result is None
                 del result
         except BaseException as error:
-            runs.cancel()
-            if not (returns_nothing and runs.excuses(error)):
+            repeats.cancel()
+            if not (returns_nothing and repeats.excuses(error)):
                 raise
 
     return checked

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
-from leakcheck.engine.check.repeat import Runs
+from leakcheck.engine.check.repeat import Repeats
 from leakcheck.engine.errors import place_of
 from leakcheck.engine.options import PARSERS, Options, suggestion, with_options
 from leakcheck.engine.tensors import runners
-from leakcheck.engine.tensors.exemptions import Caller
+from leakcheck.engine.tensors.exemptions import Exemptions
 from leakcheck.heap import collector
 from leakcheck.heap.checker_refs import Own
 from leakcheck.heap.marks import Mark, open_mark
@@ -95,7 +95,7 @@ class _Progress(Own):
     """Where one test has got to."""
 
     def __init__(self) -> None:
-        self.runs: Runs | None = None
+        self.repeats: Repeats | None = None
         self.cleanup: _Cleanup | None = None
         self.torn_down = False
         self.passed = False
@@ -140,8 +140,8 @@ class LeakCheckMixin(_Base):  # type: ignore[valid-type,misc]
         try:
             return super().run(result)
         finally:
-            if progress.runs is not None:
-                progress.runs.cancel()
+            if progress.repeats is not None:
+                progress.repeats.cancel()
             if progress.cleanup is not None:
                 progress.cleanup.run(self, failed=not progress.passed)
             del self._leakcheck
@@ -157,10 +157,10 @@ class LeakCheckMixin(_Base):  # type: ignore[valid-type,misc]
             private.require_installed()
             progress.cleanup = _Cleanup(self)
         if not (is_exempt(method) or is_exempt(type(self))):
-            progress.runs = Runs(
+            progress.repeats = Repeats(
                 self._testMethodName, _options_of(self, type(self).__name__), place_of(method), encloses=True
             )
-            progress.runs.start()
+            progress.repeats.start()
 
     def _callTearDown(self) -> None:
         super()._callTearDown()
@@ -179,9 +179,9 @@ class LeakCheckMixin(_Base):  # type: ignore[valid-type,misc]
         if progress is None or not progress.torn_down or runners.has_failed(self):
             return passed
         # As a last clean-up, so that unittest reports what it raises as this test's failure.
-        progress.torn_down, progress.passed = False, progress.runs is None
-        if progress.runs is not None:
-            self.addCleanup(self._leakcheck_judge, progress, progress.runs)
+        progress.torn_down, progress.passed = False, progress.repeats is None
+        if progress.repeats is not None:
+            self.addCleanup(self._leakcheck_judge, progress, progress.repeats)
         return super().doCleanups()
 
     def _callCleanup(self, function: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -193,10 +193,10 @@ class LeakCheckMixin(_Base):  # type: ignore[valid-type,misc]
         else:
             super()._callCleanup(function, *args, **kwargs)
 
-    def _leakcheck_judge(self, progress: _Progress, runs: Runs) -> None:
+    def _leakcheck_judge(self, progress: _Progress, repeats: Repeats) -> None:
         __tracebackhide__ = True
-        while not runs.finish(Caller(instance=self)):
-            runs.start()
+        while not repeats.finish(Exemptions(instance=self)):
+            repeats.start()
             self._leakcheck_run_again()
         progress.passed = True
 

@@ -156,18 +156,18 @@ def _verdict(topic: str, what: str, leaking: int | None, clean: int | None) -> L
 
 def _catch_a_tensor() -> Line:
     check = leakcheck.assert_no_new_tensors
-    with planted_leaks.Plot(names.CPU) as plot:
+    with planted_leaks.PlantedLeaks(names.CPU) as plot:
         return _verdict("tensors", "a kept tensor", _caught(check(plot.keep)), _caught(check(plot.drop)))
 
 
 def _catch_growth(device: str) -> Line:
     check = leakcheck.assert_no_device_growth(devices=device)
-    with planted_leaks.Plot(device) as plot:
+    with planted_leaks.PlantedLeaks(device) as plot:
         return _verdict(device, "a planted leak", _caught(check(plot.strand)), _caught(check(plot.drop)))
 
 
 def _catch_a_peak(device: str) -> Line:
-    with planted_leaks.Plot(device) as plot:
+    with planted_leaks.PlantedLeaks(device) as plot:
         tight, loose = (
             leakcheck.assert_peak_memory(limit, devices=device)(plot.drop)
             for limit in (planted_leaks.NBYTES // 2, 8 * planted_leaks.NBYTES)

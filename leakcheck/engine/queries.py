@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import replace
 
-from leakcheck.engine.holders.findings import Describer
+from leakcheck.engine.holders.findings import FindingBuilder
 from leakcheck.engine.holders.snapshot import Snapshot
 from leakcheck.engine.options import Options
 from leakcheck.heap import collector, safe_read
@@ -49,7 +49,7 @@ def why_alive(obj: object) -> Chain:
     ):
         snapshot = Snapshot(Options(), targets)
         snapshot.search_whole_heap()
-        return next((finding.chain for _, finding in snapshot.on_tapes(Describer())), chain)
+        return next((finding.chain for _, finding in snapshot.on_tapes(FindingBuilder())), chain)
     return chain
 
 

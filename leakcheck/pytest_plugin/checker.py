@@ -13,7 +13,7 @@ from leakcheck.engine.check import supervision
 from leakcheck.engine.check.one_run import Check
 from leakcheck.engine.options import PARSERS, Options, with_options
 from leakcheck.engine.tensors import runners
-from leakcheck.engine.tensors.exemptions import Caller
+from leakcheck.engine.tensors.exemptions import Exemptions
 from leakcheck.heap.signals import reraise_from_handler
 from leakcheck.mixin import is_exempt
 from leakcheck.pytest_plugin import message
@@ -207,7 +207,7 @@ class Checker:
         test.check = None
         if test.passed and test.called:
             vars(test.item).get("funcargs", {}).clear()  # pytest is about to; now they can be collected
-            test.verdict = check.close(Caller(item=test.item, fixtures=self._fixtures.active))
+            test.verdict = check.close(Exemptions(item=test.item, fixtures=self._fixtures.active))
         else:
             check.cancel()
 

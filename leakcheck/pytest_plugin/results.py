@@ -8,7 +8,7 @@ import pytest
 from leakcheck.pytest_plugin import flags, message
 from leakcheck.pytest_plugin.settings import settings_of
 from leakcheck.pytest_plugin.summary import summary_of
-from leakcheck.pytest_plugin.totals import Tally
+from leakcheck.pytest_plugin.totals import SessionTotals
 from leakcheck.reports.baseline import Entry
 from leakcheck.reports.baseline_update import BaselineUpdate
 from leakcheck.reports.merge import flag_unchecked
@@ -29,7 +29,7 @@ class Results:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._settings = settings_of(config)
-        self._tally = Tally()
+        self._totals = SessionTotals()
         self._update = BaselineUpdate(self._settings.baseline.content)
         self._counts = Counter[str]()
         self._failed: set[str] = set()
@@ -56,9 +56,9 @@ class Results:
         if news.failed_a_check:
             self._failed.discard(report.nodeid)
         for part in news.reports:
-            self._tally.add_test(part)
+            self._totals.add_test(part)
         for part in news.fixtures:
-            self._tally.add_fixture(part)
+            self._totals.add_fixture(part)
 
     def _note_for_baseline(self, names: list[str], news: message.Message) -> None:
         test, *fixture_names = names
@@ -81,7 +81,7 @@ class Results:
         if flags.is_dry_run(self._config) or exitstatus == pytest.ExitCode.USAGE_ERROR:
             return
         settings = self._settings
-        report = self._tally.report("the test session", settings.options.fail_on, self._counts["checked"])
+        report = self._totals.report("the test session", settings.options.fail_on, self._counts["checked"])
         if "unmeasured" in report.fail_on and not report.checked:
             report = flag_unchecked(report, report.subject)
             session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED

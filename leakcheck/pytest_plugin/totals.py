@@ -21,7 +21,7 @@ def _timeless(finding: Finding) -> Finding:
     return replace(finding, chain=Chain(links), notes=tuple(notes))
 
 
-class Tally:
+class SessionTotals:
     def __init__(self) -> None:
         self._merger = Merger()
         self._fixtures: dict[str, ReportData] = {}

@@ -7,10 +7,10 @@ from typing import Any
 
 import pytest
 
-from leakcheck.engine.check.fixture import Lifetime
+from leakcheck.engine.check.fixture import FixtureCheck
 from leakcheck.engine.check.one_run import enclosing_checks
 from leakcheck.engine.options import Options
-from leakcheck.engine.tensors.exemptions import Caller
+from leakcheck.engine.tensors.exemptions import Exemptions
 from leakcheck.reports.model import ReportData
 
 _BUILT_IN = {
@@ -24,10 +24,10 @@ class WideFixtures:
     def __init__(self, before_teardown: Callable[[], None], *, judges: bool) -> None:
         """Unless it `judges`, it only keeps fixtures from being charged to tests."""
         self._judges = judges
-        self._acting: list[Lifetime] = []
+        self._recording: list[FixtureCheck] = []
         self._before_teardown = before_teardown
         self.active: list[pytest.FixtureDef[Any]] = []
-        self._ended: list[tuple[Lifetime, bool]] = []
+        self._ended: list[tuple[FixtureCheck, bool]] = []
 
     @contextlib.contextmanager
     def setting_up(
@@ -41,47 +41,47 @@ class WideFixtures:
         ).lstrip(":")
         if hasattr(request, "param"):
             subject += f"[{request.param_index}]"  # type: ignore[attr-defined]
-        lifetime = Lifetime(subject) if self._judges else None
+        fixture_check = FixtureCheck(subject) if self._judges else None
         teardown = contextlib.ExitStack()
 
         def ending() -> None:
             self._before_teardown()
-            teardown.enter_context(self._apart(lifetime))
+            teardown.enter_context(self._apart(fixture_check))
 
         def ended() -> None:
             teardown.close()
             self.active.remove(definition)
-            if lifetime is not None:
-                self._ended.append((lifetime, name is not None))
+            if fixture_check is not None:
+                self._ended.append((fixture_check, name is not None))
 
         # Finalizers run last in, first out, so these two enclose the fixture's own.
         self.active.append(definition)
         definition.addfinalizer(ended)
         try:
-            with self._apart(lifetime):
+            with self._apart(fixture_check):
                 yield
         finally:
             definition.addfinalizer(ending)
 
     @contextlib.contextmanager
-    def _apart(self, lifetime: Lifetime | None) -> Iterator[None]:
+    def _apart(self, fixture_check: FixtureCheck | None) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             for check in enclosing_checks():
                 stack.enter_context(check.paused())
-            for outer in self._acting:  # it has asked for this one with getfixturevalue
+            for outer in self._recording:  # it has asked for this one with getfixturevalue
                 stack.callback(outer.paused())
-            if lifetime is not None:
-                stack.enter_context(lifetime.acting())
-                self._acting.append(lifetime)
-                stack.callback(self._acting.remove, lifetime)
+            if fixture_check is not None:
+                stack.enter_context(fixture_check.recording())
+                self._recording.append(fixture_check)
+                stack.callback(self._recording.remove, fixture_check)
             yield
 
     def judge_ended(self, options: Options, item: pytest.Item) -> list[ReportData]:
         """Return a report for each fixture that was torn down since the last call."""
         ended, self._ended = self._ended, []
         reports = []
-        for lifetime, is_built_in in ended:
-            report = lifetime.judge(options, Caller(item=item))
+        for fixture_check, is_built_in in ended:
+            report = fixture_check.judge(options, Exemptions(item=item))
             reports.append(_as_built_once(report) if is_built_in else report)
         return reports
 

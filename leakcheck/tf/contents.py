@@ -84,7 +84,7 @@ def _parts(item: Any) -> Iterable[Any]:
         yield from components
 
 
-class Scale:
+class ByteCounter:
     """Weighs groups of survivors, counting each byte once over all of them."""
 
     def __init__(self) -> None:

@@ -9,12 +9,12 @@ from leakcheck.tf import holder_table, private
 from leakcheck.tf.private import need
 
 
-class Kinds(NamedTuple):
+class TrackedTypes(NamedTuple):
     memory: tuple[type, ...] = ()
     """Tensors, variables and graphs. A new one that stays alive is a survivor."""
     shapes: tuple[type, ...] = ()
     """They hold no tensor memory, and count only if a reference to one is unaccounted for."""
-    wholes: tuple[type, ...] = ()
+    composites: tuple[type, ...] = ()
     """Models, functions and the like. A chain ends at a new one instead of listing its parts."""
     suspects: tuple[type, ...] = ()
     """`memory` and `shapes`."""
@@ -22,33 +22,33 @@ class Kinds(NamedTuple):
     """All of them."""
 
 
-_NONE = Kinds()
-_WHOLES = ("Function", "ConcreteFunction", "Module", "Dataset", "Iterator", "CompositeTensor", "Session")
+_NONE = TrackedTypes()
+_COMPOSITES = ("Function", "ConcreteFunction", "Module", "Dataset", "Iterator", "CompositeTensor", "Session")
 
 
 def suspects() -> tuple[type, ...]:
     """Return `kinds().suspects`, which depends on TensorFlow alone and is quick to get."""
-    return _tensorflow_kinds().suspects if private.is_loaded() else ()
+    return _tensorflow_types().suspects if private.is_loaded() else ()
 
 
-def kinds() -> Kinds:
+def kinds() -> TrackedTypes:
     """Return the types of the libraries that are loaded now."""
-    return _kinds_given(len(sys.modules), holder_table.revision) if private.is_loaded() else _NONE
+    return _types_given(len(sys.modules), holder_table.revision) if private.is_loaded() else _NONE
 
 
 @functools.cache
-def _tensorflow_kinds() -> Kinds:
+def _tensorflow_types() -> TrackedTypes:
     memory = (need("Tensor"), need("Variable"), need("Graph"))
     shapes = (need("TensorShape"), need("Dimension"))
-    return Kinds(memory, shapes, tuple(map(need, _WHOLES)), memory + shapes)
+    return TrackedTypes(memory, shapes, tuple(map(need, _COMPOSITES)), memory + shapes)
 
 
 @functools.lru_cache(maxsize=1)
-def _kinds_given(module_count: int, table_revision: int) -> Kinds:
-    base = _tensorflow_kinds()
+def _types_given(module_count: int, table_revision: int) -> TrackedTypes:
+    base = _tensorflow_types()
     keras = safe_read.loaded_types(*(name for names in private.KERAS_TYPES.values() for name in names))
-    wholes = tuple(dict.fromkeys(base.wholes + keras + holder_table.owner_types()))
-    return base._replace(wholes=wholes, watched=base.suspects + wholes)
+    composites = tuple(dict.fromkeys(base.composites + keras + holder_table.owner_types()))
+    return base._replace(composites=composites, watched=base.suspects + composites)
 
 
 def hidden_members() -> list[Any]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from leakcheck.engine.bytes import buffer_holders
 from leakcheck.engine.bytes.ledger import Ledger
-from leakcheck.engine.bytes.settle import Gauge
+from leakcheck.engine.bytes.settle import RunGrowth
 from leakcheck.engine.options import Options
 from leakcheck.heap.checker_refs import Objects, Own
 from leakcheck.meters.reading import CHUNK, BufferKey
@@ -54,13 +54,13 @@ class EarlierRuns:
     """The addresses that views kept, if the last one looked for them."""
 
 
-class Explanation(Own):
+class Blame(Own):
     """The ledgers of one run, and the shares that have been claimed from them so far."""
 
     def __init__(
-        self, gauge: Gauge, options: Options, ledgers: dict[str, Ledger], earlier: EarlierRuns
+        self, run: RunGrowth, options: Options, ledgers: dict[str, Ledger], earlier: EarlierRuns
     ) -> None:
-        self.gauge, self.options, self.ledgers, self.earlier = gauge, options, ledgers, earlier
+        self.run, self.options, self.ledgers, self.earlier = run, options, ledgers, earlier
         self.shares: list[Share] = []
         self.doubts: list[str] = []
         self.excused: set[BufferKey] = set()
@@ -118,23 +118,23 @@ class Explanation(Own):
         return replace(finding, kind="growth", nbytes=amounts.total(), devices=tuple(sorted(amounts.items())))
 
 
-def survivors(found: Explanation) -> None:
+def new_objects(found: Blame) -> None:
     """New tensors and variables claim their buffers, the leaks first."""
-    verdict = found.gauge.survey.verdict()
+    verdict = found.run.survivors.verdict()
     shares = [Share(finding) for finding in verdict.findings] + [Share(f, True) for f in verdict.excused]
     for share in sorted(shares, key=lambda share: not share.fails):
         finding = share.finding
         if members := verdict.members.get((finding.kind, finding.fingerprint, share.ignored)):
-            share.nbytes = found.claim(found.gauge.tally.keys_of(members.alive()), passes=not share.fails)
+            share.nbytes = found.claim(found.run.watch.keys_of(members.alive()), passes=not share.fails)
             share.can_hold_more = buffers.can_hold_more(members.alive())
             share.can_pile_up = finding.fingerprint in verdict.piling
             found.shares.append(share)
 
 
-def older_variables(found: Explanation) -> None:
+def older_variables(found: Blame) -> None:
     """A variable claims the buffer that replaced its own, and is charged with the difference."""
     gains: list[tuple[object, str, int]] = []
-    for entry, later in found.gauge.tally.changed():
+    for entry, later in found.run.watch.changed():
         for device, ledger in found.ledgers.items() if later.handle else ():
             was = sum(buffer.nbytes for buffer in entry.buffers if buffer.key in ledger.movement.lost)
             if nbytes := ledger.claim(buffer.key for buffer in later.buffers):
@@ -144,59 +144,61 @@ def older_variables(found: Explanation) -> None:
     _name_older(found, gains, "variable")
 
 
-def older_tensors(found: Explanation) -> None:
+def older_tensors(found: Blame) -> None:
     """An older tensor keeps a mirror on each device that has used it. That is growth only if it goes on."""
     gains: list[tuple[object, str, int]] = []
-    for _, later in found.gauge.tally.changed():
+    for _, later in found.run.watch.changed():
         claimed = found.claim({buffer.key for buffer in later.buffers}, passes=found.earlier.alone)
         gains += [(later.owner(), *gain) for gain in claimed.items() if not found.earlier.alone]
     _name_older(found, gains, "tensor")
 
 
-def _name_older(found: Explanation, gains: list[tuple[object, str, int]], noun: str) -> None:
+def _name_older(found: Blame, gains: list[tuple[object, str, int]], noun: str) -> None:
     owners, amounts = Objects(owner for owner, _, _ in gains), {id(owner): (d, n) for owner, d, n in gains}
     gains.clear()  # the search would take this list for a holder
-    for finding, ignored in buffer_holders.older_holders(found.gauge.survey.tracer, owners, amounts, noun):
+    for finding, ignored in buffer_holders.older_holders(
+        found.run.survivors.holder_search, owners, amounts, noun
+    ):
         found.shares.append(Share(finding, ignored, Counter(dict(finding.devices))))
 
 
-def exempt(found: Explanation) -> None:
+def exempt(found: Blame) -> None:
     """What the test returns or binds claims its buffers, and so does what an import made."""
-    survey = found.gauge.survey
-    keys = found.gauge.tally.keys_of(survey.verdict().exempt.alive())
+    survivors = found.run.survivors
+    keys = found.run.watch.keys_of(survivors.verdict().exempt.alive())
     for ledger in found.ledgers.values() if found.earlier.alone else ():
         ledger.doubt_shared(keys)
-    found.claim(keys | found.gauge.tally.keys_of(survey.tracer.lent.alive()), passes=True)
+    found.claim(keys | found.run.watch.keys_of(survivors.holder_search.excluded.alive()), passes=True)
 
 
-def held_by_views(found: Explanation) -> None:
+def held_by_views(found: Blame) -> None:
     """NumPy views and DLPack capsules claim the native buffers that they keep. It searches the heap."""
     ledgers = {device: found.ledgers[device] for device in found.exceeding() if found.rest(device)}
     if not ledgers:
         return
     earlier, own = found.earlier, set()
 
-    def claim(pin: views.Pin, is_exempt: bool) -> int:
-        if (ledger := ledgers.get(pin.device)) is None or pin.address in found.views_seen:
+    def claim(borrowed: views.BorrowedBuffer, is_exempt: bool) -> int:
+        if (ledger := ledgers.get(borrowed.device)) is None or borrowed.address in found.views_seen:
             return 0
-        found.views_seen.add(pin.address)
+        found.views_seen.add(borrowed.address)
         if is_exempt and not earlier.alone:  # as a rule it has replaced the last run's, and gained nothing
-            own.add(pin)
+            own.add(borrowed)
             return 0
-        if (nbytes := ledger.claim_native(pin.address)) or ledger.movement.change.exact:
+        if (nbytes := ledger.claim_native(borrowed.address)) or ledger.movement.change.exact:
             return nbytes
-        if ledger.movement.was_empty or (earlier.views is not None and pin.address not in earlier.views):
-            return ledger.claim_unlisted(pin.nbytes)
-        found.exempt_views[pin.device] += 2 * pin.nbytes * is_exempt
+        if ledger.movement.was_empty or (earlier.views is not None and borrowed.address not in earlier.views):
+            return ledger.claim_unlisted(borrowed.nbytes)
+        found.exempt_views[borrowed.device] += 2 * borrowed.nbytes * is_exempt
         return 0
 
-    for finding, ignored in buffer_holders.view_holders(found.gauge.survey.tracer, claim):
+    for finding, ignored in buffer_holders.view_holders(found.run.survivors.holder_search, claim):
         found.shares.append(Share(finding, ignored, Counter(dict(finding.devices))))
-    for pin in own if len(own) > 1 else ():
-        found.exempt_views[pin.device] += 2 * pin.nbytes
+    for borrowed in own if len(own) > 1 else ():
+        found.exempt_views[borrowed.device] += 2 * borrowed.nbytes
 
 
-def the_rest(found: Explanation) -> None:
+def the_rest(found: Blame) -> None:
     """The allocator is charged with what is left, unless graphs, resources or rounding could account for it."""
     for device in found.exceeding():
         ledger, rest = found.ledgers[device], found.rest(device)
@@ -218,7 +220,7 @@ def the_rest(found: Explanation) -> None:
             )
 
 
-def hidden_by_drops(found: Explanation) -> None:
+def hidden_by_drops(found: Blame) -> None:
     """In a single run, older bytes that were freed can cover up a leak."""
     if (
         not found.earlier.alone
@@ -254,14 +256,14 @@ def _python_chunks(ledger: Ledger) -> int:
     return sum(buffer.chunk for buffer in gained) - sum(buffer.chunk for buffer in lost)
 
 
-STEPS = (survivors, older_variables, older_tensors, exempt)
+STEPS = (new_objects, older_variables, older_tensors, exempt)
 """These are cheap, and often show that nothing fails."""
 LAST_STEPS = (held_by_views, the_rest, hidden_by_drops)
 
 
-def _native_room(found: Explanation, ledger: Ledger) -> Iterator[tuple[float, str]]:
+def _native_room(found: Blame, ledger: Ledger) -> Iterator[tuple[float, str]]:
     """Yield how much the survivors may hold where Python cannot count it, and where that is."""
-    verdict, holders = found.gauge.survey.verdict(), [share for share in found.shares if share.can_hold_more]
+    verdict, holders = found.run.survivors.verdict(), [share for share in found.shares if share.can_hold_more]
     is_small = _are_scalars(ledger)
     if holders:
         # A holder that fails does so whatever it is charged, so its graphs need not be read.
@@ -280,7 +282,7 @@ def _are_scalars(ledger: Ledger) -> bool:
     return ledger.movement.change.exact and all(size <= CHUNK for size in ledger.sizes()[0])
 
 
-def _charge_allocator(found: Explanation, ledger: Ledger, rest: int, bound: str) -> None:
+def _charge_allocator(found: Blame, ledger: Ledger, rest: int, bound: str) -> None:
     device = ledger.device
     holder = f"<allocator of {device}>"
     notes = [ledger.describe(), *filter(None, [bound])]
@@ -297,7 +299,7 @@ def _charge_allocator(found: Explanation, ledger: Ledger, rest: int, bound: str)
     ledger.native -= rest
 
 
-def _give_to_survivor(found: Explanation, ledger: Ledger, rest: int) -> bool:
+def _give_to_survivor(found: Blame, ledger: Ledger, rest: int) -> bool:
     """Charge the likeliest holder of a graph, dataset or resource. Return whether that accounts for the bytes."""
     holders = [share for share in found.shares if share.can_hold_more]
     if not (growing := [share for share in holders if share.finding.kind != "first-use"]):

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from leakcheck.engine.holders.groups import Attribution, Claim
-from leakcheck.engine.tensors.holder_search import Tracer
+from leakcheck.engine.holders.groups import Grouping, HolderGroup
+from leakcheck.engine.tensors.holder_search import HolderSearch
 from leakcheck.heap.chains import Chains
 from leakcheck.heap.checker_refs import Objects
 from leakcheck.heap.search import Level, Scope, search
@@ -22,50 +22,52 @@ _HINTS = {
 
 
 def view_holders(
-    tracer: Tracer, claim_bytes: Callable[[views.Pin, bool], int]
+    holder_search: HolderSearch, claim_bytes: Callable[[views.BorrowedBuffer, bool], int]
 ) -> Iterator[tuple[Finding, bool]]:
     """Yield each holder of views and capsules, and whether it is ignored. It searches the heap.
 
     `claim_bytes` is told whether a view is exempt, and returns the new bytes that it keeps.
     """
-    query = tracer.query()
-    forest = search(Objects(), query, Scope.WHOLE, tracer.mark, views.types())
+    query = holder_search.query()
+    forest = search(Objects(), query, Scope.WHOLE, holder_search.mark, views.types())
     alive = (node for node in forest.targets if forest.levels[node] != Level.NEVER)
-    forest.targets = [node for node in alive if views.pin_of(forest.objects[node])]
-    attribution = tracer.refine(forest, query)
-    objects, targets = attribution.forest.objects, set(attribution.targets)
-    for claim in sorted(attribution.claims, key=lambda claim: (claim.kind == "exempt", claim.ignored)):
+    forest.targets = [node for node in alive if views.borrowed_by(forest.objects[node])]
+    grouping = holder_search.refine(forest, query)
+    objects, targets = grouping.forest.objects, set(grouping.targets)
+    for group in sorted(grouping.groups, key=lambda group: (group.kind == "exempt", group.ignored)):
         sorts, devices, largest = Counter[str](), Counter[str](), (0, -1, "")
-        for end, nodes in claim.subjects.items():
+        for end, nodes in group.chain_ends.items():
             # A view's bases are views too.
-            outer = [node for node in nodes if targets.isdisjoint(attribution.chains.path(node)[:-1])]
-            for pin in filter(None, (views.pin_of(objects[node]) for node in outer)):
-                if nbytes := claim_bytes(pin, claim.kind == "exempt"):
-                    sorts[pin.sort] += 1
-                    devices[pin.device] += nbytes
-                    largest = max(largest, (nbytes, end, pin.sort))
-        if devices and claim.kind != "exempt":
-            yield _finding(attribution, claim, largest[1], sorts, devices, _HINTS[largest[2]]), claim.ignored
+            outer = [node for node in nodes if targets.isdisjoint(grouping.chains.path(node)[:-1])]
+            for borrowed in filter(None, (views.borrowed_by(objects[node]) for node in outer)):
+                if nbytes := claim_bytes(borrowed, group.kind == "exempt"):
+                    sorts[borrowed.sort] += 1
+                    devices[borrowed.device] += nbytes
+                    largest = max(largest, (nbytes, end, borrowed.sort))
+        if devices and group.kind != "exempt":
+            yield _finding(grouping, group, largest[1], sorts, devices, _HINTS[largest[2]]), group.ignored
 
 
 def older_holders(
-    tracer: Tracer, owners: Objects, gains: dict[int, tuple[str, int]], noun: str
+    holder_search: HolderSearch, owners: Objects, gains: dict[int, tuple[str, int]], noun: str
 ) -> Iterator[tuple[Finding, bool]]:
     """Name older variables or tensors. `gains` has the device and bytes of each, by id. None is exempt from growing."""
     if not owners:
         return
-    attribution = tracer.attribute(owners)
-    objects = attribution.forest.objects
-    for claim in attribution.claims:
-        sizes = [(*gains[id(objects[node])], end) for end, nodes in claim.subjects.items() for node in nodes]
+    grouping = holder_search.attribute(owners)
+    objects = grouping.forest.objects
+    for group in grouping.groups:
+        sizes = [
+            (*gains[id(objects[node])], end) for end, nodes in group.chain_ends.items() for node in nodes
+        ]
         devices = Counter[str]()
         for device, nbytes, _ in sizes:
             devices[device] += nbytes
         end = max(sizes, key=lambda size: size[1])[2]
-        claim.kind, claim.row = "leak", None
+        group.kind, group.row = "leak", None
         yield (
-            _finding(attribution, claim, end, Counter({noun: len(sizes)}), devices, _HINTS[noun]),
-            claim.ignored,
+            _finding(grouping, group, end, Counter({noun: len(sizes)}), devices, _HINTS[noun]),
+            group.ignored,
         )
 
 
@@ -74,16 +76,16 @@ def _describe(item: Any) -> str | None:
 
 
 def _finding(
-    attribution: Attribution, claim: Claim, end: int, sorts: Counter[str], devices: Counter[str], hint: str
+    grouping: Grouping, group: HolderGroup, end: int, sorts: Counter[str], devices: Counter[str], hint: str
 ) -> Finding:
     return Finding(
-        "growth" if claim.kind == "leak" else claim.kind,
-        claim.holder,
-        claim.fingerprint,
-        Chains(attribution.forest, attribution.query.names, _describe).chain(end),
+        "growth" if group.kind == "leak" else group.kind,
+        group.holder,
+        group.fingerprint,
+        Chains(grouping.forest, grouping.query.names, _describe).chain(end),
         count=sorts.total(),
         nbytes=devices.total(),
         objects=tuple(sorted(sorts.items())),
         devices=tuple(sorted(devices.items())),
-        hint=hint if claim.row is None else f"{claim.row.reason} {claim.row.way_out}".strip(),
+        hint=hint if group.row is None else f"{group.row.reason} {group.row.way_out}".strip(),
     )

@@ -5,16 +5,16 @@ from dataclasses import replace
 from typing import Any
 
 from leakcheck.engine.bytes import blame
-from leakcheck.engine.bytes.blame import EarlierRuns, Explanation
+from leakcheck.engine.bytes.blame import Blame, EarlierRuns
 from leakcheck.engine.bytes.ledger import Ledger
-from leakcheck.engine.bytes.reruns import MAX_RUNS, QUIET_RUNS, QUIET_RUNS_AFTER_A_RISE, Verdict, confirm
-from leakcheck.engine.bytes.settle import Gauge
+from leakcheck.engine.bytes.reruns import MAX_RUNS, QUIET_RUNS, QUIET_RUNS_AFTER_A_RISE, Ruling, judge_reruns
+from leakcheck.engine.bytes.settle import RunGrowth
 from leakcheck.engine.options import Options
-from leakcheck.engine.tensors.survivors import Survey
+from leakcheck.engine.tensors.survivors import Survivors
 from leakcheck.heap.weakset import WeakObjects
 from leakcheck.meters.reading import BufferKey
 from leakcheck.reports.model import DeviceUsage, ReportData, Unmeasured
-from leakcheck.tf.memory.movements import Tally
+from leakcheck.tf.memory.movements import MovementWatch
 
 _RESTLESS = (
     "Another thread kept allocating after the test had ended, so growth cannot be told from its work. "
@@ -31,7 +31,7 @@ class _Record:
     """What the runs of one call tell the next. Each run is measured from the end of the last."""
 
     def __init__(self, options: Options) -> None:
-        self.tally = Tally(options.devices or (), eager=not (options.can_rerun and options.warmup))
+        self.watch = MovementWatch(options.devices or (), eager=not (options.can_rerun and options.warmup))
         self.runs = 0
         self.quiet_runs = 0
         """How many in a row have left nothing that fails."""
@@ -51,34 +51,34 @@ class GrowthProbe:
             history.append(_Record(options))
         self._record: _Record = next(entry for entry in history if isinstance(entry, _Record))
         self._record.runs += 1
-        self._record.tally.start()
+        self._record.watch.start()
         self._rates: dict[str, int] = {}
         self._has_unknown_views = False
 
     def cancel(self) -> None:
-        self._record.tally.cancel()
+        self._record.watch.cancel()
 
     def paused(self) -> contextlib.AbstractContextManager[None]:
-        return self._record.tally.paused()
+        return self._record.watch.paused()
 
-    def finish(self, survey: Survey) -> ReportData:
+    def finish(self, survivors: Survivors) -> ReportData:
         record, options = self._record, self._options
-        gauge = Gauge(record.tally, survey, options.tolerance, record.excused)
-        gauge.settle_briefly()
+        run = RunGrowth(record.watch, survivors, options.tolerance, record.excused)
+        run.settle_briefly()
         if options.can_rerun and record.runs <= options.warmup:
-            report = self._warm_up(gauge)
+            report = self._warm_up(run)
         elif record.runs == 1:
-            report = self._explain(gauge) if _has_moved(gauge) else ReportData("")
+            report = self._explain(run) if _has_moved(run) else ReportData("")
             self.wants_another_run = options.can_rerun and bool(report.unmeasured) and not _fails(report)
         else:
-            report = self._judge_among_runs(gauge)
-        if not record.tally.meters and record.tally.gaps:
+            report = self._judge_among_runs(run)
+        if not record.watch.meters and record.watch.gaps:
             self.wants_another_run = False
-        record.excused |= gauge.exempt_keys()
-        record.exempt = gauge.exempt
-        record.tally.leave_for_the_next_check()
-        gaps = tuple(Unmeasured("", reason) for reason in record.tally.gaps)
-        usage = tuple(self._usage(ledger, report) for ledger in gauge.less_exempt().values())
+        record.excused |= run.exempt_keys()
+        record.exempt = run.exempt
+        record.watch.leave_for_the_next_check()
+        gaps = tuple(Unmeasured("", reason) for reason in record.watch.gaps)
+        usage = tuple(self._usage(ledger, report) for ledger in run.less_exempt().values())
         return replace(report, unmeasured=gaps + report.unmeasured, devices=usage)
 
     def _usage(self, ledger: Ledger, report: ReportData) -> DeviceUsage:
@@ -87,44 +87,44 @@ class GrowthProbe:
         growth = max(ledger.growth, failing) if failing else ledger.growth
         return DeviceUsage(ledger.device, "exact" if ledger.movement.change.exact else "public", growth)
 
-    def _count(self, gauge: Gauge, *, is_quiet: bool) -> None:
-        record, ledgers = self._record, gauge.less_exempt().values()
+    def _count(self, run: RunGrowth, *, is_quiet: bool) -> None:
+        record, ledgers = self._record, run.less_exempt().values()
         self.was_quiet = is_quiet
         if record.runs == 1 and any(ledger.growth < 0 for ledger in ledgers):
             is_quiet = False  # older bytes went, and may have hidden a leak
         record.quiet_runs = record.quiet_runs + 1 if is_quiet else 0
         self.wants_another_run |= record.quiet_runs < record.quiet_runs_needed
 
-    def _warm_up(self, gauge: Gauge) -> ReportData:
-        ledgers, tolerance = gauge.less_exempt().values(), self._options.tolerance
+    def _warm_up(self, run: RunGrowth) -> ReportData:
+        ledgers, tolerance = run.less_exempt().values(), self._options.tolerance
         if any(ledger.native > max(tolerance, _FIRST_CONSTANTS) for ledger in ledgers):
             self._record.quiet_runs_needed = QUIET_RUNS_AFTER_A_RISE
-        self._count(gauge, is_quiet=all(ledger.growth <= tolerance for ledger in ledgers))
+        self._count(run, is_quiet=all(ledger.growth <= tolerance for ledger in ledgers))
         return ReportData("")
 
-    def _judge_among_runs(self, gauge: Gauge) -> ReportData:
+    def _judge_among_runs(self, run: RunGrowth) -> ReportData:
         tolerance = self._options.tolerance
-        rounded = [device for device, ledger in gauge.ledgers().items() if ledger.movement.rounds]
-        if any(_native_change(gauge.less_exempt()[device]) > tolerance for device in rounded):
-            if not gauge.wait_patiently():
+        rounded = [device for device, ledger in run.ledgers().items() if ledger.movement.rounds]
+        if any(_native_change(run.less_exempt()[device]) > tolerance for device in rounded):
+            if not run.wait_patiently():
                 return _unmeasured(_RESTLESS)
-            gauge.collect_all()
+            run.collect_all()
         undecided = []
         for device in rounded:
             changes = self._record.native.setdefault(device, [])
-            changes.append(_native_change(gauge.less_exempt()[device]))
-            verdict, rate = confirm(changes, tolerance)
-            self._rates[device] = rate if verdict is Verdict.GROWTH else 0
-            self.wants_another_run |= verdict is Verdict.RUN_AGAIN
-            undecided += [_UNDECIDED.format(device)] * (verdict is Verdict.UNDECIDED)
-        has_grown = any(self._confirmed(ledger).growth > tolerance for ledger in gauge.less_exempt().values())
-        report = self._explain(gauge) if has_grown else ReportData("")
+            changes.append(_native_change(run.less_exempt()[device]))
+            verdict, rate = judge_reruns(changes, tolerance)
+            self._rates[device] = rate if verdict is Ruling.GROWTH else 0
+            self.wants_another_run |= verdict is Ruling.RUN_AGAIN
+            undecided += [_UNDECIDED.format(device)] * (verdict is Ruling.UNDECIDED)
+        has_grown = any(self._confirmed(ledger).growth > tolerance for ledger in run.less_exempt().values())
+        report = self._explain(run) if has_grown else ReportData("")
         if _fails(report):
             self.wants_another_run = self._needs_views(report)
         elif report.unmeasured or undecided:
             self.wants_another_run = False
         else:
-            self._count(gauge, is_quiet=True)
+            self._count(run, is_quiet=True)
         return replace(report, unmeasured=report.unmeasured + _unmeasured(*undecided).unmeasured)
 
     def _needs_views(self, report: ReportData) -> bool:
@@ -138,25 +138,25 @@ class GrowthProbe:
             ledger.native += (rate or min(change, 0)) - change
         return ledger
 
-    def _explanation(self, gauge: Gauge) -> Explanation:
-        record, ledgers = self._record, gauge.ledgers()
-        for device, ledger in gauge.less_exempt().items():
+    def _explanation(self, run: RunGrowth) -> Blame:
+        record, ledgers = self._record, run.ledgers()
+        for device, ledger in run.less_exempt().items():
             ledgers[device].native = self._confirmed(ledger).native
         earlier = EarlierRuns(record.runs == 1, bool(record.exempt.alive()), record.views)
-        found = Explanation(gauge, self._options, ledgers, earlier)
+        found = Blame(run, self._options, ledgers, earlier)
         for step in blame.STEPS:
             step(found)
         return found
 
-    def _explain(self, gauge: Gauge) -> ReportData:
-        gauge.after(gauge.survey.verdict)
-        gauge.exempt = gauge.survey.verdict().exempt
-        found = self._explanation(gauge)
+    def _explain(self, run: RunGrowth) -> ReportData:
+        run.after(run.survivors.verdict)
+        run.exempt = run.survivors.verdict().exempt
+        found = self._explanation(run)
         if found.exceeding():
-            if not gauge.wait_patiently():
+            if not run.wait_patiently():
                 return _unmeasured(_RESTLESS)
-            gauge.collect_all()
-            found = self._explanation(gauge)
+            run.collect_all()
+            found = self._explanation(run)
         for step in blame.LAST_STEPS:
             step(found)
         record = self._record
@@ -167,10 +167,10 @@ class GrowthProbe:
         return replace(_unmeasured(*found.doubts), findings=tuple(findings), excused=tuple(ignored))
 
 
-def _has_moved(gauge: Gauge) -> bool:
-    return gauge.grown() or any(
+def _has_moved(run: RunGrowth) -> bool:
+    return run.grown() or any(
         not ledger.is_balanced or ledger.movement.dip or ledger.movement.lost_a_resource
-        for ledger in gauge.ledgers().values()
+        for ledger in run.ledgers().values()
     )
 
 

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from leakcheck.engine.errors import warn
 from leakcheck.engine.options import Options
-from leakcheck.engine.tensors.survivors import Survey
+from leakcheck.engine.tensors.survivors import Survivors
 from leakcheck.reports.model import DeviceUsage, Finding, ReportData, Unmeasured, fingerprint_of
 from leakcheck.reports.report import Report
 from leakcheck.sizes import format_size
@@ -64,7 +64,7 @@ class PeakProbe:
         self._options = options
         self._watch = PeakWatch(options.peak_devices)
 
-    def finish(self, survey: Survey) -> ReportData:
+    def finish(self, survivors: Survivors) -> ReportData:
         self._watch.stop()
         return _report("", self._watch, self._options.peak_limit, self._options.tolerance)
 

@@ -22,34 +22,34 @@ _REPEATS = 3  # so many equal gains in a row are a leak
 _LONGEST_PERIOD = 4  # of buffers that take turns in a few chunks
 
 
-class Verdict(Enum):
+class Ruling(Enum):
     CLEAN = auto()
     GROWTH = auto()
     RUN_AGAIN = auto()
     UNDECIDED = auto()
 
 
-def confirm(changes: Sequence[int], tolerance: int = 0) -> tuple[Verdict, int]:
+def judge_reruns(changes: Sequence[int], tolerance: int = 0) -> tuple[Ruling, int]:
     """Judge the changes of a figure that counts whole chunks. Return the verdict so far, and the growth per run."""
     levels = [0, *accumulate(changes)]
     if (even := _exact_rate(levels)) is not None:
-        return (Verdict.GROWTH if even > tolerance else Verdict.CLEAN), even
+        return (Ruling.GROWTH if even > tolerance else Ruling.CLEAN), even
     since_a_fall = list(takewhile(lambda change: change >= 0, reversed(changes)))
     rises = sum(change > tolerance for change in since_a_fall)
     if rises >= _RISES and (rate := sum(since_a_fall) // len(since_a_fall)) > tolerance:
-        return Verdict.GROWTH, rate
+        return Ruling.GROWTH, rate
     quiet = len(list(takewhile(lambda change: 0 <= change <= tolerance, reversed(changes))))
     returns = sum(level in levels[:run] for run, level in enumerate(levels) if run and changes[run - 1])
     if returns >= _RETURNS or quiet == len(changes) or quiet >= QUIET_RUNS_AFTER_A_RISE + rises:
-        return Verdict.CLEAN, 0
+        return Ruling.CLEAN, 0
     mean = levels[-1] // len(changes)
     if len(changes) < MAX_RUNS:
-        return Verdict.RUN_AGAIN, mean
+        return Ruling.RUN_AGAIN, mean
     excess = [level - run * tolerance for run, level in enumerate(levels)]
     first, last = excess[1 : MAX_RUNS // 3 + 1], excess[-(MAX_RUNS // 3) :]
     if min(last) > max(first):
-        return Verdict.GROWTH, max(mean, tolerance + 1)
-    return (Verdict.CLEAN if max(last) < min(first) else Verdict.UNDECIDED), mean
+        return Ruling.GROWTH, max(mean, tolerance + 1)
+    return (Ruling.CLEAN if max(last) < min(first) else Ruling.UNDECIDED), mean
 
 
 def _exact_rate(levels: list[int]) -> int | None:

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 
 from leakcheck.engine.bytes.ledger import Ledger
-from leakcheck.engine.tensors.survivors import Survey
+from leakcheck.engine.tensors.survivors import Survivors
 from leakcheck.heap.checker_refs import Own
 from leakcheck.heap.search import Level, Scope, search
 from leakcheck.heap.weakset import WeakObjects
 from leakcheck.meters.reading import BufferKey
 from leakcheck.tf.memory import inventory, settling
-from leakcheck.tf.memory.movements import Tally
+from leakcheck.tf.memory.movements import MovementWatch
 from leakcheck.unpatched import gc
 
 # Seconds: how long the allocators must stand still, and how long to wait for that.
@@ -18,13 +18,15 @@ _PATIENTLY = (0.1, 1.0)
 _AFTER_COLLECTING = (0.01, 0.2)
 
 
-class Gauge(Own):
+class RunGrowth(Own):
     """Each step costs more than the last, and does nothing unless bytes still seem to have grown."""
 
-    def __init__(self, tally: Tally, survey: Survey, tolerance: int, excused: set[BufferKey]) -> None:
-        tally.stop()
-        self.tally = tally
-        self.survey = survey
+    def __init__(
+        self, watch: MovementWatch, survivors: Survivors, tolerance: int, excused: set[BufferKey]
+    ) -> None:
+        watch.stop()
+        self.watch = watch
+        self.survivors = survivors
         self.tolerance = tolerance
         self.exempt = WeakObjects()
         """What the test returned or bound, where that is cheap to tell."""
@@ -40,7 +42,7 @@ class Gauge(Own):
         """Return the buffers that only exempt objects have gained. One that another shares may be a leak."""
         if not (exempt := self.exempt.alive()):
             return set()
-        return self.tally.keys_of(exempt) - self.tally.keys_of_others(exempt)
+        return self.watch.keys_of(exempt) - self.watch.keys_of_others(exempt)
 
     def less_exempt(self) -> dict[str, Ledger]:
         ledgers, keys = self.ledgers(), self.exempt_keys()
@@ -57,15 +59,17 @@ class Gauge(Own):
 
     def settle_briefly(self) -> None:
         """Free the test's own garbage, give TensorFlow's workers a moment, and look at older objects again."""
-        survey = self.survey
-        if self.grown() and survey.mark.watermark and (survivors := survey.survivors()):
-            forest = search(survivors, survey.tracer.query(whole_heap=False), Scope.LOCAL, survey.mark)
+        survivors = self.survivors
+        if self.grown() and survivors.mark.watermark and (alive := survivors.alive()):
+            forest = search(
+                alive, survivors.holder_search.query(whole_heap=False), Scope.LOCAL, survivors.mark
+            )
             self.exempt.update(forest.objects[n] for n in forest.targets if forest.levels[n] == Level.EXEMPT)
-            del survivors, forest
+            del alive, forest
         if self.grown() or not self._is_balanced():
-            self.after(survey.collect)
+            self.after(survivors.collect)
         if self._is_balanced():
-            settling.mark_at_rest(self.tally.meters)
+            settling.mark_at_rest(self.watch.meters)
             return
         self._wait(*_BRIEFLY, until=self._is_balanced)
         if not self._is_balanced():
@@ -79,7 +83,7 @@ class Gauge(Own):
     def collect_all(self) -> None:
         for _ in range(2):  # a finalizer may let go of another cycle
             if self.grown() and not self._no_garbage:
-                self.after(self.survey.collect_all)
+                self.after(self.survivors.collect_all)
 
     def after(self, action: Callable[[], object]) -> None:
         """Measure again after `action`, which may run a full collection."""
@@ -95,15 +99,15 @@ class Gauge(Own):
         return all(ledger.is_balanced for ledger in self.ledgers().values())
 
     def _measure(self) -> None:
-        settling.drain(self.tally.meters)
-        new = self.survey.mark.new_objects(inventory.owner_types()) if self.tally.meters else []
-        self._movements = self.tally.movements(new, rereads=self._rereads)
+        settling.drain(self.watch.meters)
+        new = self.survivors.mark.new_objects(inventory.owner_types()) if self.watch.meters else []
+        self._movements = self.watch.movements(new, rereads=self._rereads)
 
     def _wait(self, quiet: float, limit: float, until: Callable[[], bool]) -> bool:
         def is_done() -> bool:
             self._measure()
             return until()
 
-        is_at_rest = settling.wait(self.tally.meters, quiet, limit, is_done)
+        is_at_rest = settling.wait(self.watch.meters, quiet, limit, is_done)
         self._measure()
         return is_at_rest

@@ -10,7 +10,7 @@ from leakcheck.heap.weakset import WeakObjects
 from leakcheck.tf import tracked_types
 
 
-class Lent(Own):
+class ExcludedObjects(Own):
     __slots__ = ("by_import", "objects", "unmeasured")
 
     def __init__(self) -> None:

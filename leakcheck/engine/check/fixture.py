@@ -3,13 +3,13 @@
 import contextlib
 from collections.abc import Callable, Iterator
 
-from leakcheck.engine.check.excluded import Lent
+from leakcheck.engine.check.excluded import ExcludedObjects
 from leakcheck.engine.check.one_run import state_findings
 from leakcheck.engine.errors import reason_for, unmeasured
 from leakcheck.engine.options import Options
-from leakcheck.engine.tensors.exemptions import Caller
-from leakcheck.engine.tensors.holder_search import Tracer
-from leakcheck.engine.tensors.survivors import Survey
+from leakcheck.engine.tensors.exemptions import Exemptions
+from leakcheck.engine.tensors.holder_search import HolderSearch
+from leakcheck.engine.tensors.survivors import Survivors
 from leakcheck.heap import collector, imports, safe_read
 from leakcheck.heap.checker_refs import Objects, Own
 from leakcheck.heap.marks import Mark, open_mark
@@ -36,26 +36,26 @@ class _Made(Mark):
         pass
 
 
-class Lifetime(Own):
+class FixtureCheck(Own):
     """Notes, weakly, what is made in each `with lifetime.acting():`. `judge` says what is left of it."""
 
     def __init__(self, subject: str) -> None:
         self.subject = subject
         self._made = WeakObjects()
-        self._lent = Lent()
+        self._excluded = ExcludedObjects()
         self._first_state = self._state = state.current_state()
 
     @contextlib.contextmanager
-    def acting(self) -> Iterator[None]:
-        before, lent = state.current_state(), self._lent
+    def recording(self) -> Iterator[None]:
+        before, excluded = state.current_state(), self._excluded
         with contextlib.ExitStack() as stack:
             try:
                 mark = stack.enter_context(contextlib.closing(open_mark(tracked_types.kinds().watched)))
                 stack.callback(self._note, mark)
             except collector.UnmeasurableError as error:
-                lent.unmeasured = str(error)
-            imports.listen(lent.on_import)
-            stack.callback(imports.stop_listening, lent.on_import)
+                excluded.unmeasured = str(error)
+            imports.listen(excluded.on_import)
+            stack.callback(imports.stop_listening, excluded.on_import)
             try:
                 yield
             finally:
@@ -63,25 +63,25 @@ class Lifetime(Own):
 
     def paused(self) -> Callable[[], object]:
         """Count nothing that is made until the returned function is called."""
-        return self._lent.start()
+        return self._excluded.start()
 
     def _note(self, mark: Mark) -> None:
         try:
-            types = (*tracked_types.kinds().memory, *tracked_types.kinds().wholes)
+            types = (*tracked_types.kinds().memory, *tracked_types.kinds().composites)
             if mark.new_objects(types):  # garbage is cheap to free now, and costs a full collection later
                 tracked_types.clear_caches()
                 mark.collect_new()
-            self._made.update(item for item in mark.new_objects(types) if item not in self._lent.objects)
+            self._made.update(item for item in mark.new_objects(types) if item not in self._excluded.objects)
         except collector.UnmeasurableError as error:
-            self._lent.unmeasured = str(error)
+            self._excluded.unmeasured = str(error)
 
-    def judge(self, options: Options, caller: Caller) -> ReportData:
+    def judge(self, options: Options, exemptions: Exemptions) -> ReportData:
         try:
-            if self._lent.unmeasured:
-                raise collector.UnmeasurableError(self._lent.unmeasured)
+            if self._excluded.unmeasured:
+                raise collector.UnmeasurableError(self._excluded.unmeasured)
             mark = _Made(self._made)
-            verdict = Survey(
-                mark, Tracer(mark, caller, options, WeakObjects(), []), {}, warmed=False
+            verdict = Survivors(
+                mark, HolderSearch(mark, exemptions, options, WeakObjects(), []), {}, warmed=False
             ).verdict()
         except Exception as error:
             return unmeasured(self.subject, options, reason_for(error))

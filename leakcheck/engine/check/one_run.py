@@ -5,13 +5,13 @@ import sys
 from collections.abc import Iterator
 from typing import Any, Protocol
 
-from leakcheck.engine.check.excluded import Lent
+from leakcheck.engine.check.excluded import ExcludedObjects
 from leakcheck.engine.errors import reason_for, unmeasured
 from leakcheck.engine.options import Options
-from leakcheck.engine.tensors.exemptions import Caller
-from leakcheck.engine.tensors.holder_search import Tracer
-from leakcheck.engine.tensors.survivors import Survey
-from leakcheck.engine.tensors.verdict import CLEAN, Verdict
+from leakcheck.engine.tensors.exemptions import Exemptions
+from leakcheck.engine.tensors.holder_search import HolderSearch
+from leakcheck.engine.tensors.survivors import Survivors
+from leakcheck.engine.tensors.verdict import CLEAN, TensorVerdict
 from leakcheck.heap import imports
 from leakcheck.heap.checker_refs import Own
 from leakcheck.heap.collector import UnmeasurableError, instances
@@ -27,7 +27,7 @@ class Probe(Protocol):
     wants_another_run: bool
     was_quiet: bool
 
-    def finish(self, survey: Survey) -> ReportData: ...
+    def finish(self, survivors: Survivors) -> ReportData: ...
     def cancel(self) -> None: ...
     def paused(self) -> contextlib.AbstractContextManager[Any]: ...
 
@@ -62,7 +62,7 @@ class Check(Own):
         self.subject = subject
         self.options = options
         self.probes: list[Probe] = []
-        self.lent = Lent()
+        self.excluded = ExcludedObjects()
         self.wants_another_run = False
         """After `close`: whether a probe needs another run to be sure."""
         self.was_quiet = False
@@ -107,7 +107,7 @@ class Check(Own):
             self.probes.append(PeakProbe(options, history))
         self._state, self._device = state.current_state(), state.device_scope()
         self._mark = open_mark(tracked_types.kinds().watched)
-        imports.listen(self.lent.on_import)
+        imports.listen(self.excluded.on_import)
 
     def _note_overlap(self, other: "Check") -> None:
         (thread, task), (other_thread, other_task) = self._flow, other._flow
@@ -129,7 +129,7 @@ class Check(Own):
         if self._graph is not None:
             # Whoever remembered the default graph has ours, and without us would have had an old one.
             if (empty := self._graph.restore()) is not None:
-                self.lent.objects.update([empty])
+                self.excluded.objects.update([empty])
             self._graph = None
 
     @contextlib.contextmanager
@@ -142,7 +142,7 @@ class Check(Own):
                 yield
                 return
             before, device = state.current_state(), state.device_scope()
-            stack.callback(self.lent.start())
+            stack.callback(self.excluded.start())
             try:
                 yield
             finally:
@@ -150,33 +150,33 @@ class Check(Own):
                 if state.device_scope() is not device:
                     self._device = state.device_scope()
 
-    def close(self, caller: Caller) -> ReportData | None:
+    def close(self, exemptions: Exemptions) -> ReportData | None:
         """Return the verdict, or None if there is nothing to say: it is clean, or the test failed in a subtest."""
         try:
             self.restore_graph()
-            imports.stop_listening(self.lent.on_import)
-            if self._mark is None or self._unmeasured or self.lent.unmeasured:
-                raise UnmeasurableError(self._unmeasured or self.lent.unmeasured)
+            imports.stop_listening(self.excluded.on_import)
+            if self._mark is None or self._unmeasured or self.excluded.unmeasured:
+                raise UnmeasurableError(self._unmeasured or self.excluded.unmeasured)
             changes = self._changes()
-            has_news = changes or self.probes or self.lent.by_import or backends.unseen()
+            has_news = changes or self.probes or self.excluded.by_import or backends.unseen()
             if not (has_news or self._mark.new_objects(tracked_types.suspects())):
                 return None
-            return None if caller.has_failed() else self._judge(self._mark, caller, changes)
+            return None if exemptions.has_failed() else self._judge(self._mark, exemptions, changes)
         except Exception as error:  # a fault of ours must not pass for the test's, nor for a verdict
             return unmeasured(self.subject, self.options, reason_for(error))
         finally:
             self._end()
 
-    def _judge(self, mark: Mark, caller: Caller, changes: list[Finding]) -> ReportData | None:
+    def _judge(self, mark: Mark, exemptions: Exemptions, changes: list[Finding]) -> ReportData | None:
         options = self.options
-        tracer = Tracer(mark, caller, options, self.lent.objects, self._open_graphs)
-        survey = Survey(mark, tracer, self.lent.by_import, warmed=self.warmed)
+        holder_search = HolderSearch(mark, exemptions, options, self.excluded.objects, self._open_graphs)
+        survivors = Survivors(mark, holder_search, self.excluded.by_import, warmed=self.warmed)
         measured = []
         while self.probes:
-            measured.append(self.probes[-1].finish(survey))
+            measured.append(self.probes[-1].finish(survivors))
             self.was_quiet |= self.probes[-1].was_quiet
             self.wants_another_run |= self.probes.pop().wants_another_run
-        verdict = survey.verdict() if options.tensors else CLEAN
+        verdict = survivors.verdict() if options.tensors else CLEAN
         self._hand_over(verdict)
         unseen = backends.unseen()
         if not (verdict.findings or verdict.excused or changes or measured or unseen):
@@ -203,10 +203,10 @@ class Check(Own):
             fail_on=options.fail_on,
         )
 
-    def _hand_over(self, verdict: Verdict) -> None:
+    def _hand_over(self, verdict: TensorVerdict) -> None:
         for outer in _open:
             if outer._encloses and outer is not self and verdict.judged:
-                outer.lent.objects.update(verdict.judged.alive())
+                outer.excluded.objects.update(verdict.judged.alive())
 
     def _changes(self) -> list[Finding]:
         """Return the process-wide state that was left changed, and put the device back."""
@@ -229,7 +229,7 @@ class Check(Own):
             self._end()
 
     def _end(self) -> None:
-        imports.stop_listening(self.lent.on_import)
+        imports.stop_listening(self.excluded.on_import)
         if self in _open:
             _open.remove(self)
         if self._mark is not None:

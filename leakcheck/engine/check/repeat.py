@@ -8,7 +8,7 @@ from leakcheck.engine.check import supervision
 from leakcheck.engine.check.one_run import Check, enclosing_checks
 from leakcheck.engine.errors import LeakError, Place, announce, unmeasured
 from leakcheck.engine.options import Options
-from leakcheck.engine.tensors.exemptions import Caller
+from leakcheck.engine.tensors.exemptions import Exemptions
 from leakcheck.heap.checker_refs import Own
 from leakcheck.heap.signals import reraise_from_handler
 from leakcheck.reports.model import ReportData
@@ -16,7 +16,7 @@ from leakcheck.reports.model import ReportData
 MAX_RUNS_TO_CONFIRM = 50
 
 
-class Runs(Own):
+class Repeats(Own):
     """Use: `start`, run the test, then `finish`, until that returns True. If any of them raises, `cancel`."""
 
     def __init__(self, subject: str, options: Options, place: Place, *, encloses: bool = False) -> None:
@@ -81,18 +81,18 @@ class Runs(Own):
         )
         return True
 
-    def finish(self, caller: Caller) -> bool:
+    def finish(self, exemptions: Exemptions) -> bool:
         """End a run. Return False if another is needed; otherwise raise or warn as the verdict demands."""
         __tracebackhide__ = True
         was_warming_up = self._is_warming_up()
         self._done += 1
         self._only_confirms = False
         try:
-            report = self._check.close(caller)
+            report = self._check.close(exemptions)
         finally:
             self._resume_enclosing_checks()
         options = self._options
-        if (was_warming_up or options.devices is not None) and caller.has_failed():
+        if (was_warming_up or options.devices is not None) and exemptions.has_failed():
             return True
         if (
             self._check.wants_another_run

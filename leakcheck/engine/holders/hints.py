@@ -106,7 +106,7 @@ def _from_subject(chains: Chains, path: list[int], nouns: set[str], warmed: bool
     if (
         nouns == {"variable"}
         and not warmed
-        and any(safe_read.is_a(objects[n], tracked_types.kinds().wholes) for n in path[:-1])
+        and any(safe_read.is_a(objects[n], tracked_types.kinds().composites) for n in path[:-1])
     ):
         return (
             "A long-lived layer or model built this variable in the test. Build it earlier, or use warmup=1."

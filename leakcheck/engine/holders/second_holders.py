@@ -1,33 +1,33 @@
 """Finds a second, independent holder of leaked objects, since fixing the first alone would free nothing."""
 
-from leakcheck.engine.holders.findings import largest_subject
-from leakcheck.engine.holders.groups import Attribution, Claim, KnownQuery
+from leakcheck.engine.holders.findings import largest_end
+from leakcheck.engine.holders.groups import Grouping, HolderGroup, KnownQuery
 from leakcheck.heap.chains import Chains
 from leakcheck.heap.checker_refs import Objects
 from leakcheck.heap.search import Level, Scope, search
 from leakcheck.tf import contents
 
 
-def second_holders(first: Attribution, claims: list[Claim], query: KnownQuery) -> dict[Claim, str]:
+def second_holders(first: Grouping, groups: list[HolderGroup], query: KnownQuery) -> dict[HolderGroup, str]:
     """Return the one-line chain of another holder for each claim that has one. It spoils `query`."""
     forest = first.forest
-    claims = [claim for claim in claims if forest.parents[claim.holder_node] >= 0 and first.is_shared(claim)]
-    if not claims:
+    groups = [group for group in groups if forest.parents[group.holder_node] >= 0 and first.is_shared(group)]
+    if not groups:
         return {}
-    ends = {claim: largest_subject(first, claim) for claim in claims}
-    for claim in claims:
-        node = claim.holder_node
-        if node in claim.subjects or forest.is_new[node]:
+    ends = {group: largest_end(first, group) for group in groups}
+    for group in groups:
+        node = group.holder_node
+        if node in group.chain_ends or forest.is_new[node]:
             query.add_cut(forest.objects[forest.parents[node]], forest.objects[node], Level.NEVER)
         else:  # another name for the same old container is no second holder
-            query.add_root(forest.objects[node], Level.NEVER, claim.holder)
+            query.add_root(forest.objects[node], Level.NEVER, group.holder)
 
     others = search(Objects(forest.objects[end] for end in ends.values()), query, Scope.REACHABLE)
     chains = Chains(others, query.names, contents.describe)
     reached = {id(others.objects[node]): node for node in others.targets if others.levels[node] == Level.HELD}
     found = {}
-    for claim, end in ends.items():
+    for group, end in ends.items():
         other = reached.get(id(forest.objects[end]))
         if other is not None and chains.chain(other)[0].edge != first.chains.chain(end)[0].edge:
-            found[claim] = chains.line(other)
+            found[group] = chains.line(other)
     return found

@@ -12,9 +12,9 @@ from dataclasses import replace
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from leakcheck.engine.holders.findings import Describer
-from leakcheck.engine.holders.groups import Attribution, Claim, KnownQuery
-from leakcheck.engine.holders.tape_holders import Recorded, recorded_on_tapes
+from leakcheck.engine.holders.findings import FindingBuilder
+from leakcheck.engine.holders.groups import Grouping, HolderGroup, KnownQuery
+from leakcheck.engine.holders.tape_holders import TapeContents, contents_of_tapes
 from leakcheck.engine.options import Options
 from leakcheck.engine.tensors.holder_search import MAX_SEARCHES, excuse_ignored
 from leakcheck.heap import collector, safe_read
@@ -44,7 +44,7 @@ class Holding(NamedTuple):
     """The ops in its graphs."""
     is_fresh: bool
     """Whether its chain leads to something made since the last snapshot."""
-    is_near: bool
+    in_user_code: bool
     """Whether every snapshot sees it, and not only those that search the whole heap."""
 
 
@@ -52,7 +52,7 @@ class _Part(NamedTuple):
     forest: Forest
     query: KnownQuery
     targets: list[int]
-    is_near: bool
+    in_user_code: bool
 
 
 class Snapshot(Own):
@@ -64,14 +64,14 @@ class Snapshot(Own):
         self._parts: list[_Part] = []
         self.members: dict[Holder, set[int]] = {}
         """The ids of each holder's objects, once `holdings` has been called."""
-        self._recorded: list[tuple[Recorded, Objects]] = []
+        self._recorded: list[tuple[TapeContents, Objects]] = []
         self.rest = objects
         """Those of `objects` that have no holder yet: garbage, and what libraries or native code keep."""
-        self._search_near(Objects())
+        self._search_user_code(Objects())
         if ended_frames:
-            self._search_near(ended_frames)
+            self._search_user_code(ended_frames)
 
-    def _search_near(self, frames: Objects) -> None:
+    def _search_user_code(self, frames: Objects) -> None:
         query = _query(whole_heap=False)
         for frame in frames:
             query.add_root(
@@ -91,22 +91,22 @@ class Snapshot(Own):
             if self._options.ignore:
                 held = [node for node in forest.targets if forest.levels[node] == Level.HELD]
                 found = self._attribute(_Part(forest, query, held, False), lambda item: False)
-                for claim in found.claims:
-                    if claim.ignored:
-                        excuse_ignored(found, claim, self._options, done)
+                for group in found.groups:
+                    if group.ignored:
+                        excuse_ignored(found, group, self._options, done)
             if len(done) == count:
                 break
         return forest
 
     def search_whole_heap(self) -> None:
         found = self._attribute_anywhere(self.rest)
-        recorded = recorded_on_tapes(found, lambda tapes: self._attribute_anywhere(tapes, garbage_too=True))
+        recorded = contents_of_tapes(found, lambda tapes: self._attribute_anywhere(tapes, garbage_too=True))
         self._recorded = [(entry, found.forest.objects) for entry in recorded if not entry.is_garbage()]
         taken = {node for entry in recorded for node in entry.targets}
         targets = [node for node in found.targets if node not in taken]
         self._parts.append(_Part(found.forest, found.query, targets, False))
 
-    def _attribute_anywhere(self, objects: Objects, *, garbage_too: bool = False) -> Attribution:
+    def _attribute_anywhere(self, objects: Objects, *, garbage_too: bool = False) -> Grouping:
         query = _query(whole_heap=True)
         forest = self._search(objects, query, Scope.WHOLE)
         roots, arrays = Chains(forest, query.names, lambda item: None).roots, collector.array_type() or ()
@@ -120,8 +120,8 @@ class Snapshot(Own):
         ]
         return self._attribute(_Part(forest, query, alive, False), lambda item: True)
 
-    def _attribute(self, part: _Part, is_new: Callable[[Any], bool]) -> Attribution:
-        return Attribution(part.forest, part.query, self._options, is_new, part.targets, counts_all=False)
+    def _attribute(self, part: _Part, is_new: Callable[[Any], bool]) -> Grouping:
+        return Grouping(part.forest, part.query, self._options, is_new, part.targets, counts_all=False)
 
     def holdings(self, seen: WeakObjects) -> dict[Holder, Holding]:
         """`seen` is what the last snapshot had. A chain runs through an old model to what is new in it."""
@@ -130,69 +130,74 @@ class Snapshot(Own):
         def is_new(item: object) -> bool:
             return item not in seen or safe_read.is_a(item, trace)
 
-        describer = Describer(warmed=True)
+        builder = FindingBuilder(warmed=True)
         result: dict[Holder, Holding] = {}
         for part in self._parts:
             found = self._attribute(part, is_new)
-            by_holder: dict[Holder, list[Claim]] = {}
-            for claim in found.claims:
-                _recognise_default_graph(claim)
-                by_holder.setdefault(Holder(claim.holder, claim.ignored), []).append(claim)
-            for holder, claims in by_holder.items():
+            by_holder: dict[Holder, list[HolderGroup]] = {}
+            for group in found.groups:
+                _recognise_default_graph(group)
+                by_holder.setdefault(Holder(group.holder, group.ignored), []).append(group)
+            for holder, groups in by_holder.items():
                 if holder not in result:
-                    result[holder] = _holding(found, claims, seen, describer, is_near=part.is_near)
-                    self.members[holder] = {id(found.forest.objects[n]) for c in claims for n in c.targets()}
-        for holder, finding in self.on_tapes(describer):
-            result[holder] = Holding(finding, 0, is_fresh=True, is_near=False)
+                    result[holder] = _holding(found, groups, seen, builder, in_user_code=part.in_user_code)
+                    self.members[holder] = {id(found.forest.objects[n]) for c in groups for n in c.targets()}
+        for holder, finding in self.on_tapes(builder):
+            result[holder] = Holding(finding, 0, is_fresh=True, in_user_code=False)
         return result
 
     def others(self, taken: Collection[Holder]) -> Iterator[tuple[Holder, Finding]]:
         """Yield what the holders not `taken` keep, with a model as one whole. Call `holdings` first."""
         skipped = {member for holder in taken for member in self.members.get(holder, ())}
-        describer = Describer()
+        builder = FindingBuilder()
         for part in self._parts:
             objects = part.forest.objects
             targets = [node for node in part.targets if id(objects[node]) not in skipped]
             found = self._attribute(part._replace(targets=targets), lambda item: True)
-            for claim in found.claims:
-                if claim.row is not known_holders.DEFAULT_GRAPH or any(
-                    sampling.op_count(objects[node]) for node in claim.targets()
+            for group in found.groups:
+                if group.row is not known_holders.DEFAULT_GRAPH or any(
+                    sampling.op_count(objects[node]) for node in group.targets()
                 ):
-                    yield Holder(claim.holder, claim.ignored), describer.finding(found, claim)
-        yield from (pair for pair in self.on_tapes(describer) if pair[0] not in taken)
+                    yield Holder(group.holder, group.ignored), builder.finding(found, group)
+        yield from (pair for pair in self.on_tapes(builder) if pair[0] not in taken)
 
-    def on_tapes(self, describer: Describer) -> Iterator[tuple[Holder, Finding]]:
+    def on_tapes(self, builder: FindingBuilder) -> Iterator[tuple[Holder, Finding]]:
         """Yield what each GradientTape keeps, after a search of the whole heap."""
         for entry, objects in self._recorded:
-            yield Holder(entry.claim.holder, entry.claim.ignored), entry.finding(objects, describer)
+            yield Holder(entry.group.holder, entry.group.ignored), entry.finding(objects, builder)
 
 
 def _holding(
-    found: Attribution, claims: list[Claim], seen: WeakObjects, describer: Describer, *, is_near: bool
+    found: Grouping,
+    groups: list[HolderGroup],
+    seen: WeakObjects,
+    builder: FindingBuilder,
+    *,
+    in_user_code: bool,
 ) -> Holding:
     objects = found.forest.objects
-    members = Objects(objects[node] for claim in claims for node in claim.targets())
-    ops = {node: n for claim in claims for node in claim.targets() if (n := sampling.op_count(objects[node]))}
-    shown = {id(objects[node]) for claim in claims for node in claim.subjects}
-    total = describer.weigh("leak", claims[0].holder, members, shown)
+    members = Objects(objects[node] for group in groups for node in group.targets())
+    ops = {node: n for group in groups for node in group.targets() if (n := sampling.op_count(objects[node]))}
+    shown = {id(objects[node]) for group in groups for node in group.chain_ends}
+    total = builder.weigh("leak", groups[0].holder, members, shown)
 
     # The chain and the hint should show what is being added, not the largest thing that was always there.
-    subjects = [(claim, end, nodes) for claim in claims for end, nodes in claim.subjects.items()]
-    fresh = [entry for entry in subjects if any(objects[node] not in seen for node in entry[2])]
-    growable = [(claim, node, list[int]()) for claim in claims for node in claim.targets() if node in ops]
-    claim, end, nodes = (fresh or growable or subjects)[-1]
-    example = Claim(claim.kind, claim.holder, claim.holder_node, claim.row, claim.ignored)
-    example.subjects, example.traces = {end: nodes}, claim.traces
-    told = Describer(warmed=True).finding(found, example)
+    chain_ends = [(group, end, nodes) for group in groups for end, nodes in group.chain_ends.items()]
+    fresh = [entry for entry in chain_ends if any(objects[node] not in seen for node in entry[2])]
+    growable = [(group, node, list[int]()) for group in groups for node in group.targets() if node in ops]
+    group, end, nodes = (fresh or growable or chain_ends)[-1]
+    example = HolderGroup(group.kind, group.holder, group.holder_node, group.row, group.ignored)
+    example.chain_ends, example.traces = {end: nodes}, group.traces
+    told = FindingBuilder(warmed=True).finding(found, example)
     finding = replace(total, kind=told.kind, chain=told.chain, hint=told.hint)
-    return Holding(finding, sum(ops.values()), bool(fresh), is_near)
+    return Holding(finding, sum(ops.values()), bool(fresh), in_user_code)
 
 
-def _recognise_default_graph(claim: Claim) -> None:
+def _recognise_default_graph(group: HolderGroup) -> None:
     """Each thread has its own, and a query knows only that of the thread that makes it."""
-    if claim.holder.endswith(f".{private.GLOBAL_GRAPH}"):
-        claim.row = known_holders.DEFAULT_GRAPH
-        claim.kind, claim.holder = claim.row.kind, claim.row.path
+    if group.holder.endswith(f".{private.GLOBAL_GRAPH}"):
+        group.row = known_holders.DEFAULT_GRAPH
+        group.kind, group.holder = group.row.kind, group.row.path
 
 
 def _query(*, whole_heap: bool) -> KnownQuery:

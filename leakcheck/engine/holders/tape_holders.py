@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from leakcheck.engine.holders import hints
-from leakcheck.engine.holders.findings import Describer, known_hint
-from leakcheck.engine.holders.groups import Attribution, Claim
+from leakcheck.engine.holders.findings import FindingBuilder, known_hint
+from leakcheck.engine.holders.groups import Grouping, HolderGroup
 from leakcheck.heap import safe_read
 from leakcheck.heap.checker_refs import Objects
 from leakcheck.heap.search import Level
@@ -17,29 +17,29 @@ from leakcheck.tf import contents, tapes
 from leakcheck.tf.private import need
 
 
-class Recorded(NamedTuple):
+class TapeContents(NamedTuple):
     """The targets of a search that one tape holds, and the claim on that tape."""
 
     targets: list[int]
-    attribution: Attribution
-    claim: Claim
+    grouping: Grouping
+    group: HolderGroup
     tape: int
 
     def is_garbage(self) -> bool:
         """Whether the tape is. Its record looks alive until a collection frees it."""
-        return self.attribution.forest.levels[self.tape] == Level.NEVER
+        return self.grouping.forest.levels[self.tape] == Level.NEVER
 
-    def finding(self, objects: Objects, describer: Describer) -> Finding:
+    def finding(self, objects: Objects, builder: FindingBuilder) -> Finding:
         members = Objects(objects[node] for node in self.targets)
         largest = max(members, key=lambda item: contents.size_of(item)[1])
         last = Link(".<recorded in native code>", contents.describe(largest) or safe_read.describe(largest))
-        finding = describer.weigh(self.claim.kind, self.claim.holder, members, set())
-        row = self.claim.row
-        hint = hints.TAPE if row is None else known_hint(self.claim, row, finding.kind)
-        return replace(finding, chain=Chain((*self.attribution.chains.chain(self.tape), last)), hint=hint)
+        finding = builder.weigh(self.group.kind, self.group.holder, members, set())
+        row = self.group.row
+        hint = hints.TAPE if row is None else known_hint(self.group, row, finding.kind)
+        return replace(finding, chain=Chain((*self.grouping.chains.chain(self.tape), last)), hint=hint)
 
 
-def recorded_on_tapes(found: Attribution, attribute: Callable[[Objects], Attribution]) -> list[Recorded]:
+def contents_of_tapes(found: Grouping, attribute: Callable[[Objects], Grouping]) -> list[TapeContents]:
     """`attribute` finds who holds some objects."""
     objects, chains = found.forest.objects, found.chains
     # A tape holds tuples of an op's inputs and outputs, gradient functions, and the variables that it watches.
@@ -76,7 +76,7 @@ def recorded_on_tapes(found: Attribution, attribute: Callable[[Objects], Attribu
     )
     holders = attribute(Objects(tape for tape in live if id(tape) in owned))
     return [
-        Recorded(owned[id(holders.forest.objects[tape])], holders, claim, tape)
-        for claim in holders.claims
-        for tape in claim.targets()
+        TapeContents(owned[id(holders.forest.objects[tape])], holders, group, tape)
+        for group in holders.groups
+        for tape in group.targets()
     ]

@@ -64,7 +64,7 @@ class HolderHistory:
         self.is_gone = holding is None
         if holding is None and is_last:
             return  # the locals of main() are gone when a script ends, however much they grew
-        if holding and not holding.is_near:
+        if holding and not holding.in_user_code:
             # A running function of the library reached the same objects, and was given them for a while.
             while self.absences and self.count.values[-1:] == [0]:
                 self._forget_absence()
@@ -134,21 +134,21 @@ class History:
         holdings: dict[Holder, Holding],
         levels: dict[str, int],
         *,
-        is_whole: bool,
+        is_full_search: bool,
         is_last: bool,
     ) -> None:
-        """Unless the sample `is_whole`, it says nothing about the holders that are not near."""
+        """Unless the sample `is_full_search`, it says nothing about the holders that are not near."""
         for holder, holding in holdings.items():
             if holder not in self.holders:
-                earlier = self.objects if holding.is_near else self._whole
+                earlier = self.objects if holding.in_user_code else self._whole
                 self.holders[holder] = HolderHistory(holding, earlier.moments)
         for holder, history in list(self.holders.items()):
-            if is_whole or history.holding.is_near or holder in holdings:
+            if is_full_search or history.holding.in_user_code or holder in holdings:
                 history.add(moment, holdings.get(holder), is_last=is_last)
             if history.absences > _FORGET_AFTER:
                 del self.holders[holder]
         self.objects.add(moment, sum(h.count.values[-1] for h in self.holders.values() if not h.is_gone))
-        if is_whole:
+        if is_full_search:
             self._whole.add(moment, 0)
         for name, level in levels.items():
             self.levels.setdefault(name, Track()).add(moment, level)

@@ -7,9 +7,9 @@ from leakcheck.engine.holders.snapshot import Holder, Holding, Snapshot
 from leakcheck.engine.options import Options
 from leakcheck.engine.sampling.history import History, Moment
 from leakcheck.engine.sampling.renaming import Members, renamed
-from leakcheck.engine.sampling.totals import Gauges
+from leakcheck.engine.sampling.totals import MemoryTotals
 from leakcheck.engine.sampling.trend import MIN_SAMPLES
-from leakcheck.engine.sampling.verdict import LongRun
+from leakcheck.engine.sampling.verdict import LongRunVerdict
 from leakcheck.heap import collector
 from leakcheck.heap.checker_refs import Objects, Own
 from leakcheck.heap.signals import reraise_from_handler
@@ -64,14 +64,14 @@ class Sampler(Own):
         self._axis, self._pace, self._options = axis, pace, options
         self.sample_count = self.object_count = 0
         self._history = History()
-        self._gauges = Gauges(options.devices)
-        self._near_cost, self._whole_cost = _Cost(), _Cost()
+        self._totals = MemoryTotals(options.devices)
+        self._user_code_cost, self._full_search_cost = _Cost(), _Cost()
         self._seen = WeakObjects()
         self._searched = WeakObjects()
         """What the last search of the whole heap looked for."""
         self._searched_ops = 0
-        self._far: dict[Holder, Holding] = {}
-        self._far_rises = 0
+        self._in_libraries: dict[Holder, Holding] = {}
+        self._library_rises = 0
         self._members: Members = {}
         self._is_rising = self._is_hurried = False
         self._spare = pace.spare
@@ -82,7 +82,7 @@ class Sampler(Own):
         # A sample costs as much as there are objects. At the usual pace, a fast leak would be swamped.
         is_crowded = self.object_count > _CROWD and self.sample_count > MIN_SAMPLES
         factor = _CROWDED_FACTOR if is_crowded else _HURRIED_FACTOR if self._is_hurried else self._pace.factor
-        return self._near_cost.is_due(clock, factor, share)
+        return self._user_code_cost.is_due(clock, factor, share)
 
     def sample(self, moment: Moment) -> None:
         if sampling.is_imported():
@@ -90,53 +90,59 @@ class Sampler(Own):
                 self._take(moment, Objects(), is_last=False)
             except Exception as error:  # as when another thread changes a dict whose keys are being named
                 self._failure = _reason(error)
-                self._near_cost.note(moment.clock, 0.1)
+                self._user_code_cost.note(moment.clock, 0.1)
 
     def _take(self, moment: Moment, ended_frames: Objects, *, is_last: bool) -> Snapshot:
         if self._pace.settles:
             tracked_types.clear_caches()
             collector.collect()
-        levels = self._gauges.read(settle=self._pace.settles)
+        levels = self._totals.read(settle=self._pace.settles)
         started = time.thread_time()
         types = sampling.sampled_types()
-        everything = collector.instances(types + tracked_types.kinds().wholes)
+        everything = collector.instances(types + tracked_types.kinds().composites)
         objects = Objects(item for item in everything if issubclass(type(item), types))
         snapshot = Snapshot(self._options, objects, ended_frames)
         ops = sum(map(sampling.op_count, snapshot.rest))
         unknown = Objects(item for item in snapshot.rest if item not in self._searched)
         is_unchanged = not unknown and ops == self._searched_ops
-        if self._pace.settles or 0 < self._far_rises <= MIN_SAMPLES:  # enough to judge what has begun to rise
+        if (
+            self._pace.settles or 0 < self._library_rises <= MIN_SAMPLES
+        ):  # enough to judge what has begun to rise
             is_wanted = not is_unchanged
         else:  # most garbage does not last from one sample to the next, and growth does
             has_lasted = ops != self._searched_ops or any(item in self._seen for item in unknown)
-            is_wanted = has_lasted and self._whole_cost.is_due(moment.clock, _WHOLE_FACTOR, _WHOLE_SHARE)
-        is_whole, whole_seconds = is_last or not self.sample_count or is_wanted, 0.0
-        if is_whole:
+            is_wanted = has_lasted and self._full_search_cost.is_due(
+                moment.clock, _WHOLE_FACTOR, _WHOLE_SHARE
+            )
+        is_full_search, whole_seconds = is_last or not self.sample_count or is_wanted, 0.0
+        if is_full_search:
             whole_started = time.thread_time()
             snapshot.search_whole_heap()
-            self._whole_cost.note(moment.clock, whole_seconds := time.thread_time() - whole_started)
+            self._full_search_cost.note(moment.clock, whole_seconds := time.thread_time() - whole_started)
         holdings = snapshot.holdings(self._seen)
-        if is_whole:
-            far = {holder: holding for holder, holding in holdings.items() if not holding.is_near}
-            self._far_rises = self._far_rises + 1 if _size(far) > _size(self._far) else 0
-            self._far, self._searched, self._searched_ops = far, WeakObjects(snapshot.rest), ops
+        if is_full_search:
+            far = {holder: holding for holder, holding in holdings.items() if not holding.in_user_code}
+            self._library_rises = self._library_rises + 1 if _size(far) > _size(self._in_libraries) else 0
+            self._in_libraries, self._searched, self._searched_ops = far, WeakObjects(snapshot.rest), ops
         elif is_unchanged:
-            holdings = {**self._far, **holdings}
+            holdings = {**self._in_libraries, **holdings}
         self._follow_renamed(snapshot, holdings)
-        self._history.add(moment, holdings, levels, is_whole=is_whole or is_unchanged, is_last=is_last)
+        self._history.add(
+            moment, holdings, levels, is_full_search=is_full_search or is_unchanged, is_last=is_last
+        )
         counts = self._history.objects.values
         self._is_rising = counts[-1] > self.object_count
         self._is_hurried = self._spare > 0 and any(
-            past.holding.is_near and past.has_begun_to_rise() for past in self._history.holders.values()
+            past.holding.in_user_code and past.has_begun_to_rise() for past in self._history.holders.values()
         )
         self._spare -= self._is_hurried
         self.sample_count, self.object_count = len(counts), counts[-1]
         self._seen = WeakObjects(everything)
-        self._near_cost.note(moment.clock, time.thread_time() - started - whole_seconds)
+        self._user_code_cost.note(moment.clock, time.thread_time() - started - whole_seconds)
         return snapshot
 
     def _follow_renamed(self, snapshot: Snapshot, holdings: dict[Holder, Holding]) -> None:
-        members = {holder: ids for holder, ids in snapshot.members.items() if holdings[holder].is_near}
+        members = {holder: ids for holder, ids in snapshot.members.items() if holdings[holder].in_user_code}
         if self._members.keys() - members.keys() and members.keys() - self._members.keys():
             for old, new in renamed(self._members, members, set(map(id, self._seen.alive()))):
                 self._history.rename(old, new)
@@ -163,12 +169,12 @@ class Sampler(Own):
             if lists_all:
                 for past in self._history.holders.values():
                     past.end_with_program(moment)
-            run = LongRun(self._history, self._axis, self._options)
-            settled = self._gauges.readers if self._pace.settles else None
+            run = LongRunVerdict(self._history, self._axis, self._options)
+            settled = self._totals.readers if self._pace.settles else None
             report = run.report(subject, snapshot.others(run.growing), lists_all=lists_all, settled=settled)
         except Exception as error:
             return replace(report, unmeasured=(Unmeasured(subject, _reason(error)),))
-        gaps = [*filter(None, [backends.unseen()]), *self._gauges.gaps]
+        gaps = [*filter(None, [backends.unseen()]), *self._totals.gaps]
         advice = self._failure or advice
         if self.sample_count < MIN_SAMPLES:
             taken = format_count(self.sample_count, "sample")

@@ -7,7 +7,7 @@ from leakcheck.tf.memory.meter import Meter
 PROCESS = "process memory"
 
 
-class Gauges:
+class MemoryTotals:
     """Reads nothing from devices until the program has started TensorFlow's runtime itself."""
 
     def __init__(self, devices: tuple[str, ...] | None) -> None:

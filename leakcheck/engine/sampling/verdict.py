@@ -34,7 +34,7 @@ _PROCESS_HINT = (
 )
 
 
-class LongRun:
+class LongRunVerdict:
     def __init__(self, history: History, axis: str, options: Options) -> None:
         self._history = history
         self._axis = axis

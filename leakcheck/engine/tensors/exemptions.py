@@ -16,7 +16,7 @@ from leakcheck.heap.stacks import local_variables, module_of, outward
 from leakcheck.unpatched import gc
 
 
-class Caller(Own):
+class Exemptions(Own):
     """Cheap to make. The work is in `add_to`, which a check that finds no new tensor never calls.
 
     A return value needs no entry: the front end's own frame holds it, and such frames are exempt.

@@ -6,9 +6,9 @@ from dataclasses import replace
 from types import FrameType
 from typing import NamedTuple
 
-from leakcheck.engine.holders.findings import Describer
-from leakcheck.engine.tensors.holder_search import Tracer
-from leakcheck.engine.tensors.verdict import CLEAN, Verdict, describe
+from leakcheck.engine.holders.findings import FindingBuilder
+from leakcheck.engine.tensors.holder_search import HolderSearch
+from leakcheck.engine.tensors.verdict import CLEAN, TensorVerdict, describe
 from leakcheck.heap import collector, safe_read
 from leakcheck.heap.checker_refs import Objects, Own
 from leakcheck.heap.marks import Mark
@@ -37,18 +37,20 @@ class _Leaks(NamedTuple):
         return _POLL_SECONDS if self.exist and threading.active_count() > 1 else 0.0
 
 
-class Survey(Own):
+class Survivors(Own):
     """The end of one check. Every step is done at most once, however many probes ask for it."""
 
-    def __init__(self, mark: Mark, tracer: Tracer, imported: dict[str, WeakObjects], *, warmed: bool) -> None:
+    def __init__(
+        self, mark: Mark, holder_search: HolderSearch, imported: dict[str, WeakObjects], *, warmed: bool
+    ) -> None:
         self.mark = mark
-        self.tracer = tracer
+        self.holder_search = holder_search
         self._imported = imported
         self._warmed = warmed
         self._only: WeakObjects | None = None
         self._collected = False
         self._full_collections = 0
-        self._verdict: Verdict | None = None
+        self._verdict: TensorVerdict | None = None
 
     def collect(self) -> None:
         """Clear TensorFlow's caches and free the garbage that the test made."""
@@ -57,7 +59,7 @@ class Survey(Own):
             tracked_types.clear_caches()
             # Freeing garbage runs callbacks, which let go of more.
             for _ in range(_MAX_COLLECTIONS):
-                if not self.mark.collect_new() or not self.survivors():
+                if not self.mark.collect_new() or not self.alive():
                     break
 
     def collect_all(self) -> None:
@@ -65,16 +67,16 @@ class Survey(Own):
         self._full_collections += 1
         collector.collect()
 
-    def survivors(self, *, shapes: bool = False) -> Objects:
+    def alive(self, *, shapes: bool = False) -> Objects:
         """Return the new tensors, variables and graphs that are the test's, uncollected garbage included."""
         found = self.mark.new_objects(tracked_types.suspects() if shapes else tracked_types.kinds().memory)
         if not found:
             return found
-        lent, only, default = self.tracer.lent, self._only, graphs.global_graph()
+        excluded, only, default = self.holder_search.excluded, self._only, graphs.global_graph()
         return Objects(
             item
             for item in found
-            if item not in lent
+            if item not in excluded
             and (only is None or item in only)
             and not (item is default and not default.version)
         )
@@ -82,7 +84,7 @@ class Survey(Own):
     def findings(self) -> tuple[Finding, ...]:
         return self.verdict().findings
 
-    def verdict(self) -> Verdict:
+    def verdict(self) -> TensorVerdict:
         if self._verdict is None:
             self._verdict = self._judge()
             if self._imported:
@@ -91,56 +93,56 @@ class Survey(Own):
                 )
         return self._verdict
 
-    def _judge(self) -> Verdict:
-        if self.survivors():
+    def _judge(self) -> TensorVerdict:
+        if self.alive():
             tracked_types.clear_caches()
-            if self.survivors():
+            if self.alive():
                 self.collect()
-        if not self.survivors() and self._shapes_are_accounted_for():
+        if not self.alive() and self._shapes_are_accounted_for():
             return CLEAN
         local = self._judge_locally(with_known=False) or self._judge_locally(with_known=True)
         return local or self._judge_whole_heap()
 
     def _shapes_are_accounted_for(self) -> bool:
-        if not (shapes := self.survivors(shapes=True)):
+        if not (shapes := self.alive(shapes=True)):
             return True
         query = Query()
         query.hidden = tracked_types.hidden_members()
         forest = search(shapes, query, Scope.LOCAL, self.mark)
         return all(forest.excess[node] <= 0 for node in forest.targets)
 
-    def _judge_locally(self, *, with_known: bool) -> Verdict | None:
+    def _judge_locally(self, *, with_known: bool) -> TensorVerdict | None:
         """Return the verdict if the new objects alone show that only exempt and known holders are involved."""
         if self.mark.watermark is None:
             return None
-        query = self.tracer.query(whole_heap=False, with_known=with_known)
-        forest = search(self.survivors(shapes=True), query, Scope.LOCAL, self.mark)
-        targets = self.tracer.counted(forest)
+        query = self.holder_search.query(whole_heap=False, with_known=with_known)
+        forest = search(self.alive(shapes=True), query, Scope.LOCAL, self.mark)
+        targets = self.holder_search.counted(forest)
         if any(forest.levels[node] in (Level.HELD, Level.NEVER) for node in targets):
             return None
         if all(forest.levels[node] == Level.EXEMPT for node in targets):
-            return Verdict(exempt=WeakObjects(forest.objects[node] for node in targets))
-        found = self.tracer.attribution(forest, query, counts_all=False)
-        return describe(found, self.tracer, self._warmed)[0]
+            return TensorVerdict(exempt=WeakObjects(forest.objects[node] for node in targets))
+        found = self.holder_search.grouping(forest, query, counts_all=False)
+        return describe(found, self.holder_search, self._warmed)[0]
 
-    def _judge_whole_heap(self) -> Verdict:
+    def _judge_whole_heap(self) -> TensorVerdict:
         while True:
             verdict, leaks = collector.undisturbed(self._search_heap)
             if verdict is None or (leaks.are_native and not self._full_collections):
                 self.collect_all()
-                if not self.survivors() and self._shapes_are_accounted_for():
+                if not self.alive() and self._shapes_are_accounted_for():
                     return CLEAN
             elif not self._some_die(verdict, leaks.patience()):
                 return verdict
 
-    def _search_heap(self) -> tuple[Verdict | None, _Leaks]:
+    def _search_heap(self) -> tuple[TensorVerdict | None, _Leaks]:
         """Return no verdict if a full collection could change it."""
-        query = self.tracer.query()
-        forest = search(self.survivors(shapes=True), query, Scope.WHOLE, self.mark)
+        query = self.holder_search.query()
+        forest = search(self.alive(shapes=True), query, Scope.WHOLE, self.mark)
         if self._needs_full_collection(forest):
             return None, _Leaks()
-        found = self.tracer.refine(forest, query)
-        verdict, roots = describe(found, self.tracer, self._warmed)
+        found = self.holder_search.refine(forest, query)
+        verdict, roots = describe(found, self.holder_search, self._warmed)
         frames = [(chains, root) for chains, root in roots if type(chains.forest.objects[root]) is FrameType]
         return verdict, _Leaks(
             exist=bool(roots),
@@ -150,12 +152,12 @@ class Survey(Own):
 
     def _needs_full_collection(self, forest: Forest) -> bool:
         """A path from a module or stack proves a survivor alive, unless collecting would run code that cuts it."""
-        levels = {forest.levels[node] for node in self.tracer.counted(forest)} - {Level.EXEMPT}
+        levels = {forest.levels[node] for node in self.holder_search.counted(forest)} - {Level.EXEMPT}
         if not levels or self._full_collections >= _MAX_COLLECTIONS:
             return False
         return forest.garbage_acts or (Level.NEVER in levels and self._full_collections < 2)
 
-    def _some_die(self, verdict: Verdict, patience: float) -> bool:
+    def _some_die(self, verdict: TensorVerdict, patience: float) -> bool:
         """Wait for survivors to die. If some do, the rest are judged again, and nothing that was made since."""
         judged = verdict.judged
         count = len(judged)  # some may be dead already, if the search was the last to hold them
@@ -170,18 +172,18 @@ class Survey(Own):
         return len(judged.alive()) < count
 
     def _made_by_imports(self) -> Iterable[Finding]:
-        describer = Describer(warmed=self._warmed)
-        if any(self._alive(made) for made in self._imported.values()):
+        builder = FindingBuilder(warmed=self._warmed)
+        if any(self._alive_in(made) for made in self._imported.values()):
             self.collect()
         for module, made in self._imported.items():
-            if alive := self._alive(made):
-                finding = describer.weigh("first-use", f"import {module}", alive, set())
-                if not self.tracer.options.ignores(finding.fingerprint, finding.holder):
+            if alive := self._alive_in(made):
+                finding = builder.weigh("first-use", f"import {module}", alive, set())
+                if not self.holder_search.options.ignores(finding.fingerprint, finding.holder):
                     yield replace(
                         finding, chain=Chain((Link(finding.holder, "module"),)), hint="The import made it."
                     )
 
     @staticmethod
-    def _alive(made: WeakObjects) -> Objects:
+    def _alive_in(made: WeakObjects) -> Objects:
         memory = tracked_types.kinds().memory
         return Objects(item for item in made.alive() if safe_read.is_a(item, memory))

@@ -12,7 +12,7 @@ from leakcheck.tf.memory.inventory import Entry, Inventory
 from leakcheck.tf.memory.meter import Meter
 
 
-class Tally:
+class MovementWatch:
     """Use: `start`, run the test, `stop`, then `movements`. Another run goes on from the last of those.
 
     An inventory of older tensors takes a census. Unless the tally is `eager`, it takes one only when the new

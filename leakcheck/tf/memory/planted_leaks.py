@@ -11,14 +11,14 @@ _NUMBERS = itertools.count()
 _KEPT: list[Any] = []
 
 
-class Plot:
+class PlantedLeaks:
     """Each method allocates NBYTES on the device. Leaving the `with` block frees it all."""
 
     def __init__(self, device: str) -> None:
         self._device = device
         self._stranded: list[str] = []
 
-    def __enter__(self) -> "Plot":
+    def __enter__(self) -> "PlantedLeaks":
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -32,7 +32,7 @@ class _DLTensor(ctypes.Structure):
     )
 
 
-class Pin(NamedTuple):
+class BorrowedBuffer(NamedTuple):
     """The buffer that a view keeps."""
 
     sort: str
@@ -48,7 +48,7 @@ def types() -> tuple[type, ...]:
     return tuple(filter(None, (array_type(), _CAPSULE)))
 
 
-def pin_of(item: object) -> Pin | None:
+def borrowed_by(item: object) -> BorrowedBuffer | None:
     """Return the buffer that `item` borrows, or None if it owns its memory. Runs none of the user's code."""
     if type(item) is _CAPSULE:
         return _capsule_pin(item)
@@ -65,17 +65,19 @@ def pin_of(item: object) -> Pin | None:
             break
     if array is None or not _lends_a_tensor(item):
         return None
-    return Pin("NumPy view", CPU, _field(array, "__array_interface__")["data"][0], _field(array, "nbytes"))
+    return BorrowedBuffer(
+        "NumPy view", CPU, _field(array, "__array_interface__")["data"][0], _field(array, "nbytes")
+    )
 
 
 def describe(item: object) -> str | None:
     """Return what a view is, for the end of a chain."""
-    if type(item) is memoryview or (pin := pin_of(item)) is None:
+    if type(item) is memoryview or (borrowed := borrowed_by(item)) is None:
         return None
     if type(item) is _CAPSULE:
-        return f"DLPack capsule of a tensor on {pin.device}"
+        return f"DLPack capsule of a tensor on {borrowed.device}"
     shape = ",".join(map(str, _field(item, "shape")))
-    return f"{safe_read.type_name(item)} {_field(item, 'dtype').name}[{shape}], a view of a tensor on {pin.device}"
+    return f"{safe_read.type_name(item)} {_field(item, 'dtype').name}[{shape}], a view of a tensor on {borrowed.device}"
 
 
 def _field(array: object, name: str) -> Any:
@@ -88,11 +90,11 @@ def _lends_a_tensor(base: object) -> bool:
     return safe_read.type_name(base) == "tensorflow_wrapper"
 
 
-def _capsule_pin(capsule: object) -> Pin | None:
+def _capsule_pin(capsule: object) -> BorrowedBuffer | None:
     # A consumer renames the capsule "used_dltensor" and may free what it points to. Read unused ones only.
     if _capsule_name(capsule) != b"dltensor":
         return None
     tensor = _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
     nbytes = math.prod(tensor.shape[: tensor.ndim]) * tensor.bits * tensor.lanes // 8
     device = CPU if tensor.device_type == _DLPACK_CPU else f"GPU:{tensor.device_id}"
-    return Pin("DLPack capsule", device, tensor.data or 0, nbytes)
+    return BorrowedBuffer("DLPack capsule", device, tensor.data or 0, nbytes)

@@ -207,7 +207,7 @@ def test_exempt_and_library_survivors_need_no_search_of_the_heap(monkeypatch):
         tf.function(tf.nn.silu)(tf.ones([2]))
 
     traced_swish()
-    monkeypatch.delattr(survivors.Survey, "_judge_whole_heap")
+    monkeypatch.delattr(survivors.Survivors, "_judge_whole_heap")
     assert verdict(lambda: {"model": keras.layers.Dense(2)(tf.ones([1, 2]))}) == "clean"
     assert verdict(traced_swish) == "library"
 

@@ -5,21 +5,21 @@ from leakcheck.engine.sampling.history import History, Moment
 from support.reports import finding
 
 
-def trend_after(counts, *, is_near):
+def trend_after(counts, *, in_user_code):
     history, holder = History(), Holder("stack", ignored=False)
     for step, count in enumerate(counts):
-        holdings = {holder: Holding(finding("stack", count=count), 0, True, is_near)} if count else {}
-        history.add(Moment(step, step), holdings, {}, is_whole=True, is_last=False)
+        holdings = {holder: Holding(finding("stack", count=count), 0, True, in_user_code)} if count else {}
+        history.add(Moment(step, step), holdings, {}, is_full_search=True, is_last=False)
     return history.holders[holder].leading()[1].name
 
 
-@pytest.mark.parametrize(("is_near", "trend"), [(False, "growing"), (True, "flat")])
-def test_a_librarys_holder_that_running_code_hides_for_a_sample_was_not_emptied(is_near, trend):
-    assert trend_after([1, 2, 0, 0, 5, 6, 7, 0, 9], is_near=is_near) == trend
+@pytest.mark.parametrize(("in_user_code", "trend"), [(False, "growing"), (True, "flat")])
+def test_a_librarys_holder_that_running_code_hides_for_a_sample_was_not_emptied(in_user_code, trend):
+    assert trend_after([1, 2, 0, 0, 5, 6, 7, 0, 9], in_user_code=in_user_code) == trend
 
 
 def test_one_that_stays_away_was():
-    assert trend_after([1, 2, 3, 4, 5, 6, 0, 0], is_near=False) == "flat"
+    assert trend_after([1, 2, 3, 4, 5, 6, 0, 0], in_user_code=False) == "flat"
 
 
 @pytest.mark.parametrize(("steps", "trend"), [(38, "growing"), (33, "flat")])
@@ -27,6 +27,6 @@ def test_a_holder_that_goes_as_the_program_ends_still_grew(steps, trend):
     history, holder = History(), Holder("local", ignored=False)
     for step in range(41):
         holdings = {holder: Holding(finding("local", count=step), 0, True, True)} if step < steps else {}
-        history.add(Moment(step, step), holdings, {}, is_whole=True, is_last=step == 40)
+        history.add(Moment(step, step), holdings, {}, is_full_search=True, is_last=step == 40)
     history.holders[holder].end_with_program(Moment(40, 40))
     assert history.holders[holder].leading()[1].name == trend

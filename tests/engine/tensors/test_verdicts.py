@@ -193,7 +193,7 @@ def test_one_trace_is_first_use_and_another_after_a_warmup_is_a_leak(app, report
 
 
 def test_the_first_trace_of_a_method_and_its_gradient(app, reports):
-    class Scale(tf.Module):
+    class ByteCounter(tf.Module):
         factor = tf.Variable(2.0)
 
         @tf.function
@@ -203,9 +203,9 @@ def test_the_first_trace_of_a_method_and_its_gradient(app, reports):
     def differentiate():
         with tf.GradientTape() as tape:
             y = app.scale(tf.ones([]))
-        tape.gradient(y, Scale.factor)
+        tape.gradient(y, ByteCounter.factor)
 
-    app.scale = Scale()
+    app.scale = ByteCounter()
     assert (verdict(lambda: float(app.scale(tf.ones([])))), reports.kinds) == ("clean", ["first-use"])
     assert (verdict(differentiate), reports.kinds) == ("clean", ["first-use"])
 
