@@ -5,10 +5,12 @@ Every string may hold users' text, raw. Whoever shows one escapes it.
 
 import hashlib
 import re
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, get_args
 
-KINDS = ("leak", "growth", "peak", "library", "first-use", "state", "live")
+Kind = Literal["leak", "growth", "peak", "library", "first-use", "state", "live"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
 """The kinds of finding, most serious first."""
 
 AXES = ("call", "step", "second", "test")
@@ -18,7 +20,7 @@ TRENDS = ("growing", "plateau", "flat")
 """What a series does: it still rises at its end, it rose and then stopped, or it never rose."""
 
 CENSUS = "this process"
-"""The subject of a census, which lists what is alive and judges nothing."""
+"""The subject of a census."""
 
 DEFAULT_FAIL_ON = frozenset({"leak", "growth"})
 
@@ -76,11 +78,19 @@ class Rate:
 
 
 @dataclass(frozen=True)
+class Trace:
+    """What a `tf.function` was traced for."""
+
+    arguments: str
+    has_objects: bool = False
+    """Whether some are shown by their type alone, so that different traces can look alike."""
+
+
+@dataclass(frozen=True)
 class Finding:
     """Everything that one holder keeps."""
 
-    kind: str
-    """One of KINDS."""
+    kind: Kind
     holder: str
     """The module, global and attribute names of the holder: "trainer.HISTORY"."""
     fingerprint: str
@@ -102,6 +112,13 @@ class Finding:
     """The tests or fixtures behind the finding, in a report that covers several."""
     rate: Rate | None = None
     """How fast it grows, where it was followed over calls, steps or time."""
+    traces: tuple[Trace, ...] = ()
+    """The new traces of a long-lived `tf.function`."""
+    other_holders: tuple[str, ...] = ()
+    """The one-line chain of each other holder of the same objects."""
+    is_appended: bool = False
+    """Whether the holder is a sequence, which shows the leak of every test that adds to it."""
+    excused_by: Literal["", "ignore", "baseline"] = ""
 
 
 @dataclass(frozen=True)
@@ -159,6 +176,21 @@ class ReportData:
     """How many checks were judged."""
     notes: tuple[str, ...] = ()
     """Facts about the whole run, a sentence each, such as how a script ended."""
+    is_census: bool = False
+    """Whether it lists what is alive and judges nothing."""
+
+    def accepting(
+        self, accepts: Callable[[Finding], bool], by: Literal["ignore", "baseline"]
+    ) -> "ReportData":
+        """Return the report with the findings that `accepts` picks moved to `excused`."""
+        picked = [accepts(finding) for finding in self.findings]
+        kept = tuple(
+            finding for finding, is_picked in zip(self.findings, picked, strict=True) if not is_picked
+        )
+        moved = (
+            replace(f, excused_by=by) for f, is_picked in zip(self.findings, picked, strict=True) if is_picked
+        )
+        return replace(self, findings=kept, excused=(*self.excused, *moved))
 
     @property
     def failures(self) -> tuple[Finding, ...]:
