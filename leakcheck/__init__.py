@@ -13,12 +13,12 @@ if TYPE_CHECKING:
     from leakcheck.engine.bytes.peak import measure_memory
     from leakcheck.engine.errors import LeakError, LibraryLeakWarning, NotMeasuredWarning
     from leakcheck.engine.queries import census, why_alive
+    from leakcheck.heap.holder_table import register_holder
     from leakcheck.isolation import isolated
     from leakcheck.mixin import LeakCheckMixin, no_leakcheck
     from leakcheck.monitor import Monitor
     from leakcheck.reports.model import Finding
     from leakcheck.reports.report import Report
-    from leakcheck.tf.holder_table import register_holder
 
 __version__ = "0.1.0"
 
@@ -59,7 +59,7 @@ _HOMES = {
     "isolated": "isolation",
     "measure_memory": "engine.bytes.peak",
     "no_leakcheck": "mixin",
-    "register_holder": "tf.holder_table",
+    "register_holder": "heap.holder_table",
     "why_alive": "engine.queries",
 }
 

@@ -14,7 +14,7 @@ from leakcheck.heap.search import Level, Query, Scope, search
 from leakcheck.reports.merge import combined
 from leakcheck.reports.model import CENSUS, Chain, Finding, Link, ReportData, Unmeasured
 from leakcheck.reports.report import Report
-from leakcheck.tf import backends, contents, functions, graphs, private, tracked_types
+from leakcheck.tf import contents, functions, graphs, presence, private, tracked_types
 
 
 @functions.unconverted
@@ -70,7 +70,7 @@ def census() -> Report:
     """Return all live tensors, variables and graphs by holder, largest first."""
     private.require_installed()
     try:
-        gaps = (Unmeasured(CENSUS, reason),) if (reason := backends.unseen()) else ()
+        gaps = (Unmeasured(CENSUS, reason),) if (reason := presence.unseen()) else ()
         return Report.of(ReportData(CENSUS, combined(_live_findings()), unmeasured=gaps))
     except collector.UnmeasurableError as error:
         return Report.of(ReportData(CENSUS, unmeasured=(Unmeasured(CENSUS, str(error)),)))

@@ -7,13 +7,14 @@ from pathlib import Path
 import pytest
 
 from leakcheck.engine.options import Options, parse_fail_on
+from leakcheck.heap import holder_table
 from leakcheck.pytest_plugin import flags
 from leakcheck.pytest_plugin.baseline.naming import SessionBaseline
 from leakcheck.reports.baseline import Baseline
 from leakcheck.reports.baseline_file import BaselineFile
 from leakcheck.reports.overwriting import require_replaceable
 from leakcheck.sizes import parse_size
-from leakcheck.tf import holder_table, memory, private
+from leakcheck.tf import memory, private
 
 
 @dataclass(frozen=True)

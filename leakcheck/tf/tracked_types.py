@@ -4,8 +4,8 @@ import functools
 import sys
 from typing import Any, NamedTuple
 
-from leakcheck.heap import safe_read
-from leakcheck.tf import holder_table, private
+from leakcheck.heap import holder_table, safe_read
+from leakcheck.tf import private
 from leakcheck.tf.private import need
 
 

@@ -17,7 +17,7 @@ from leakcheck.heap.checker_refs import Own
 from leakcheck.heap.collector import UnmeasurableError, instances
 from leakcheck.heap.marks import Mark, open_mark
 from leakcheck.reports.model import Chain, Finding, Link, ReportData, Unmeasured, fingerprint_of
-from leakcheck.tf import backends, graphs, private, sites, state, tracked_types
+from leakcheck.tf import graphs, presence, private, sites, state, tracked_types
 from leakcheck.unpatched import thread_id
 
 
@@ -158,7 +158,7 @@ class Check(Own):
             if self._mark is None or self._unmeasured or self.excluded.unmeasured:
                 raise UnmeasurableError(self._unmeasured or self.excluded.unmeasured)
             changes = self._changes()
-            has_news = changes or self.probes or self.excluded.by_import or backends.unseen()
+            has_news = changes or self.probes or self.excluded.by_import or presence.unseen()
             if not (has_news or self._mark.new_objects(tracked_types.suspects())):
                 return None
             return None if exemptions.has_failed() else self._judge(self._mark, exemptions, changes)
@@ -178,7 +178,7 @@ class Check(Own):
             self.wants_another_run |= self.probes.pop().wants_another_run
         verdict = survivors.verdict() if options.tensors else CLEAN
         self._hand_over(verdict)
-        unseen = backends.unseen()
+        unseen = presence.unseen()
         if not (verdict.findings or verdict.excused or changes or measured or unseen):
             return None
 

@@ -6,12 +6,12 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from leakcheck.engine.options import Options
-from leakcheck.heap import safe_read
+from leakcheck.heap import holder_table, safe_read
 from leakcheck.heap.chains import Chains
 from leakcheck.heap.checker_refs import Own
 from leakcheck.heap.search import Forest, Level, Query
 from leakcheck.reports.model import fingerprint_of
-from leakcheck.tf import contents, functions, holder_table, known_holders, tracked_types
+from leakcheck.tf import contents, functions, known_holders, tracked_types
 from leakcheck.tf.known_holders import KnownHolder
 from leakcheck.tf.private import need
 

@@ -16,7 +16,7 @@ from leakcheck.heap.signals import reraise_from_handler
 from leakcheck.heap.weakset import WeakObjects
 from leakcheck.reports.model import ReportData, Unmeasured
 from leakcheck.reports.render.numbers import format_count
-from leakcheck.tf import backends, sampling, tracked_types
+from leakcheck.tf import presence, sampling, tracked_types
 from leakcheck.unpatched import time
 
 _CLOSEST = 1.03  # samples are at least this factor apart, so a run of weeks keeps a few hundred
@@ -160,7 +160,7 @@ class Sampler(Own):
         """Take a sample and judge the run so far. `advice` says how to get more samples."""
         report = ReportData(subject, fail_on=self._options.fail_on, checked=0)
         if not sampling.is_imported():
-            reason = backends.unseen() or "It never imported TensorFlow."
+            reason = presence.unseen() or "It never imported TensorFlow."
             return replace(report, unmeasured=(Unmeasured(subject, reason),))
         try:
             if lists_all:  # the program is over, and what these caches hold is nothing to it
@@ -174,7 +174,7 @@ class Sampler(Own):
             report = run.report(subject, snapshot.others(run.growing), lists_all=lists_all, settled=settled)
         except Exception as error:
             return replace(report, unmeasured=(Unmeasured(subject, _reason(error)),))
-        gaps = [*filter(None, [backends.unseen()]), *self._totals.gaps]
+        gaps = [*filter(None, [presence.unseen()]), *self._totals.gaps]
         advice = self._failure or advice
         if self.sample_count < MIN_SAMPLES:
             taken = format_count(self.sample_count, "sample")
