@@ -81,9 +81,9 @@ def per_op():
 x, off, on = tf.ones([8]), [], []
 for _ in range(7):
     off.append(per_op())
-    sites.start()
+    sites.start_sites()
     on.append(per_op())
-    sites.stop()
+    sites.stop_sites()
 print(f"creation sites: {min(off) * 1e6:.1f} us a tiny eager op when off, {min(on) * 1e6:.1f} us when on")
 """
 

@@ -101,7 +101,7 @@ class Recorder:
             from leakcheck.engine.check.one_run import Check
             from leakcheck.pytest_plugin.checker import Checker
 
-            for owner, name in [(Check, "__init__"), (Checker, "_conclude"), (FixtureCheck, "_note")]:
+            for owner, name in [(Check, "__init__"), (Checker, "_conclude"), (FixtureCheck, "judge")]:
                 setattr(owner, name, self._timed(getattr(owner, name)))
 
     @pytest.hookimpl(wrapper=True)

@@ -38,12 +38,7 @@ class Assertion(Own):
         self._options = with_options(base, given, name, keywords.__annotations__)
         self._asked_for_warmup = "warmup" in given and self._options.warmup > 0
         self._blocks: list[tuple[Repeats, Exemptions]] = []
-        if base.peak_limit is not None:
-            self._options = replace(
-                self._options, devices=None, peak_devices=self._options.devices or ("all",)
-            )
-            memory.prepare(self._options.peak_devices)
-        elif base.devices is not None:
+        if base.devices is not None:
             self._options = replace(self._options, devices=self._options.devices or base.devices)
             memory.prepare(self._options.devices or ())
 
@@ -232,5 +227,5 @@ def assert_peak_memory(limit: int | str, **options: Unpack[PeakKeywords]) -> Ass
     """
     if callable(limit):
         raise TypeError('assert_peak_memory needs a limit, as in @assert_peak_memory("64MiB")')
-    base = Options(tensors=False, peak_limit=parse_size(limit, "limit"), warmup=1)
+    base = Options(tensors=False, devices=("all",), peak_limit=parse_size(limit, "limit"), warmup=1)
     return Assertion("assert_peak_memory", base, options, PeakKeywords)

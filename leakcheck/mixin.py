@@ -14,7 +14,7 @@ from leakcheck.engine.tensors.exemptions import Exemptions
 from leakcheck.heap import collector
 from leakcheck.heap.checker_refs import Own
 from leakcheck.heap.marks import Mark, open_mark
-from leakcheck.tf import memory, private, tracked_types
+from leakcheck.tf import clear_caches, memory, require_installed, tracked
 from leakcheck.tf.keras.session import KerasSession
 
 _T = TypeVar("_T")
@@ -66,7 +66,7 @@ class _Cleanup(Own):
         self._session = KerasSession()
         self._mark: Mark | None = None
         with contextlib.suppress(collector.UnmeasurableError):
-            self._mark = open_mark(tracked_types.kinds().memory)
+            self._mark = open_mark(tracked().memory)
 
     def run(self, case: object, *, failed: bool) -> None:
         try:
@@ -83,12 +83,12 @@ class _Cleanup(Own):
         with contextlib.suppress(collector.UnmeasurableError), contextlib.ExitStack() as stack:
             if self._mark is not None:
                 stack.callback(self._mark.close)
-            tracked_types.clear_caches()
-            if self._mark is not None and self._mark.new_objects(tracked_types.kinds().memory):
+            clear_caches()
+            if self._mark is not None and self._mark.new_objects(tracked().memory):
                 for name in set(vars(case)) - self._attributes:
                     del vars(case)[name]
                 self._mark.collect_new()
-                _Cleanup.owed = failed and bool(self._mark.new_objects(tracked_types.kinds().memory))
+                _Cleanup.owed = failed and bool(self._mark.new_objects(tracked().memory))
 
 
 class _Progress(Own):
@@ -154,7 +154,7 @@ class LeakCheckMixin(_Base):  # type: ignore[valid-type,misc]
     def _leakcheck_open(self, progress: _Progress) -> None:
         method = getattr(self, self._testMethodName)
         if self.leakcheck_cleanup:
-            private.require_installed()
+            require_installed()
             progress.cleanup = _Cleanup(self)
         if not (is_exempt(method) or is_exempt(type(self))):
             progress.repeats = Repeats(

@@ -8,15 +8,16 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from leakcheck.engine.errors import announce
-from leakcheck.engine.options import Options, with_options
+from leakcheck.engine.options import Options, parse_count, with_options
 from leakcheck.engine.sampling.history import Moment
-from leakcheck.engine.sampling.sampler import STEPS, Sampler
+from leakcheck.engine.sampling.sampler import Sampler
+from leakcheck.engine.sampling.schedule import STEPS
 from leakcheck.heap.collector import undisturbed
 from leakcheck.reports.model import DEFAULT_FAIL_ON
 from leakcheck.reports.report import Report
-from leakcheck.tf import private, sampling, sites
+from leakcheck.tf import is_imported, require_installed, start_sites, stop_sites
 from leakcheck.tf.keras.callback import is_callback_member, make_callback
-from leakcheck.tf.memory import prepare
+from leakcheck.tf.memory import is_tracing, prepare
 
 _STEPS_TO_JUDGE = 6
 _TRACED = (
@@ -45,14 +46,11 @@ class Monitor:
     ) -> None:
         if not isinstance(name, str):
             raise TypeError(f"Monitor's first argument is a name for its report, not {type(name).__name__}")
-        if not isinstance(warmup, int) or isinstance(warmup, bool):
-            raise TypeError(f"warmup is a number of steps, not {warmup!r}")
-        if warmup < 0:
-            raise ValueError(f"warmup is a number of steps and cannot be {warmup}")
+        parse_count(warmup, "warmup", "steps")
         given = {"warmup": warmup, "devices": devices, "fail_on": fail_on, "ignore": ignore}
         given["creation_sites"] = creation_sites
         options = with_options(Options(), {**given, **unknown}, "Monitor", ("name", *given))
-        private.require_installed()
+        require_installed()
         prepare(options.devices)
         self.name = name
         self.steps = 0
@@ -64,15 +62,15 @@ class Monitor:
         self._printed: set[str] = set()
         self._stop_sites = None
         if creation_sites:
-            sites.start()
-            self._stop_sites = weakref.finalize(self, sites.stop)
+            start_sites()
+            self._stop_sites = weakref.finalize(self, stop_sites)
 
     def step(self) -> None:
         """Count a step. Ever more rarely, this also takes a sample."""
         self.steps += 1
-        if self.steps < self._warmup + _STEPS_TO_JUDGE and sampling.is_tracing():
+        if self.steps < self._warmup + _STEPS_TO_JUDGE and is_imported() and is_tracing():
             self._was_traced = True
-        if self.steps >= self._warmup and self._sampler.is_due(self.steps - self._warmup):
+        if self.steps >= self._warmup and self._sampler.schedule.is_due(self.steps - self._warmup):
             undisturbed(partial(self._sampler.sample, self._now()))
 
     def _now(self) -> Moment:

@@ -16,7 +16,7 @@ from leakcheck.heap.collector import UnmeasurableError, scanner
 from leakcheck.reports.model import printable
 from leakcheck.reports.render.graphviz import INSTALL, GraphvizError, draw
 from leakcheck.sizes import format_size
-from leakcheck.tf import private
+from leakcheck.tf import require_installed
 from leakcheck.tf.memory import exact, names, planted_leaks, prepare, runtime, selection
 from leakcheck.tf.memory.meter import Meter
 
@@ -95,7 +95,7 @@ def _tensorflow() -> Line:
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # the GPU may be shared
     prepare((names.ALL,))
     try:
-        private.require_installed()
+        require_installed()
         tf = importlib.import_module("tensorflow")
         runtime.start()
     except Exception as error:
@@ -108,9 +108,9 @@ def _devices(require_gpu: bool) -> Iterator[Line]:
     found, missing = names.match((names.ALL, "GPU"), runtime.device_names())
     for device in [*found, *missing]:
         selected = selection.at_end((device,))
-        for reason in selected.gaps:
-            status = FAILED if require_gpu and names.kind_of(device) == "GPU" else GAP
-            yield Line(status, device, reason.replace(selection.OR_THE_CPU, ""))
+        absent = [selection.no_such_device(device, runtime.device_names(), "")] if device in missing else []
+        for reason in absent or selected.gaps:
+            yield Line(FAILED if require_gpu and names.kind_of(device) == "GPU" else GAP, device, reason)
         for meter in selected.meters:
             yield from _device(meter)
 

@@ -12,7 +12,7 @@ from leakcheck.heap import imports
 from leakcheck.reports.baseline import Baseline
 from leakcheck.reports.model import Finding, ReportData
 from leakcheck.reports.report import Report
-from leakcheck.tf import private, sampling, sites
+from leakcheck.tf import is_imported, records_sites, require_installed, start_sites
 from leakcheck.tf.memory import parse_devices, prepare
 
 
@@ -69,7 +69,7 @@ def _run(arguments: Arguments, options: Options, terminal: Terminal) -> Outcome:
 
         return load_reports(arguments, options, terminal)
     try:
-        private.require_installed()
+        require_installed()
     except ImportError as error:
         raise UsageError(str(error)) from None
     if arguments.kind == "tests":
@@ -93,9 +93,9 @@ def _record_sites_once_imported() -> None:
         return start
 
     def start() -> None:
-        if sampling.is_imported() and not sites.is_recording():
+        if is_imported() and not records_sites():
             imports.stop_listening(listener)
-            sites.start()
+            start_sites()
 
     imports.listen(listener)
     start()

@@ -10,6 +10,7 @@ from leakcheck.engine.options import Options
 from leakcheck.heap.collector import UnmeasurableError
 from leakcheck.heap.signals import reraise_from_handler
 from leakcheck.reports.model import ReportData, Unmeasured
+from leakcheck.reports.render.numbers import shorten
 from leakcheck.reports.render.text import render_report
 from leakcheck.reports.report import Report
 
@@ -69,8 +70,8 @@ def warn(report: ReportData, place: Place) -> None:
         text = render_report(replace(report, findings=library, excused=(), unmeasured=(), devices=()))
         warnings.warn_explicit(text, LibraryLeakWarning, *place)
     for entry in report.unmeasured:
-        text = render_report(ReportData(report.subject, unmeasured=(entry,)))
-        warnings.warn_explicit(text.replace("\n\nnot measured", "", 1), NotMeasuredWarning, *place)
+        text = f"{shorten(report.subject, 200)} was not fully measured: {shorten(entry.reason, 1000)}"
+        warnings.warn_explicit(text, NotMeasuredWarning, *place)
 
 
 def announce(report: ReportData, place: Place) -> None:

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
 
-from leakcheck.reports.model import DEFAULT_FAIL_ON, KINDS
+from leakcheck.reports.model import DEFAULT_FAIL_ON, KINDS, Finding
 from leakcheck.sizes import parse_size
 from leakcheck.tf.memory import parse_devices
 
@@ -18,12 +18,14 @@ _FINGERPRINT = re.compile(r"[0-9a-f]{8}")
 
 @dataclass(frozen=True)
 class Options:
+    """What the user asked of a check."""
+
     tensors: bool = True
     """Whether survivors are judged."""
     devices: tuple[str, ...] | None = None
     """Where bytes must not grow, or None."""
     peak_limit: int | None = None
-    peak_devices: tuple[str, ...] = ("all",)
+    """With a limit, `devices` is where it holds, and growth is not judged."""
     warmup: int = 0
     can_rerun: bool = True
     fail_on: frozenset[str] = DEFAULT_FAIL_ON
@@ -37,6 +39,9 @@ class Options:
         return fingerprint in self._fingerprints or any(
             _glob_matches(pattern, line) for pattern in self.globs for line in lines
         )
+
+    def ignores_finding(self, finding: Finding) -> bool:
+        return self.ignores(finding.fingerprint, finding.holder, finding.chain.line)
 
     @cached_property
     def _fingerprints(self) -> frozenset[str]:
@@ -78,11 +83,11 @@ def parse_fail_on(value: object, option: str = "fail_on") -> frozenset[str]:
     return kinds
 
 
-def _parse_warmup(value: object, option: str) -> int:
+def parse_count(value: object, option: str, unit: str = "runs") -> int:
     if not isinstance(value, int) or isinstance(value, bool):
-        raise TypeError(f"{option} is a number of runs, not {value!r}")
+        raise TypeError(f"{option} is a number of {unit}, not {value!r}")
     if value < 0:
-        raise ValueError(f"{option} is a number of runs and cannot be {value}")
+        raise ValueError(f"{option} is a number of {unit} and cannot be {value}")
     return value
 
 
@@ -93,7 +98,7 @@ def _parse_switch(value: object, option: str) -> bool:
 
 
 PARSERS: dict[str, Callable[[Any, str], Any]] = {
-    "warmup": _parse_warmup,
+    "warmup": parse_count,
     "fail_on": parse_fail_on,
     "ignore": _texts,
     "fresh_graph": _parse_switch,

@@ -5,25 +5,34 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from leakcheck.engine.holders.findings import FindingBuilder
+from leakcheck.engine.holders.query import KnownQuery
 from leakcheck.engine.holders.snapshot import Snapshot
 from leakcheck.engine.options import Options
 from leakcheck.heap import collector, safe_read
 from leakcheck.heap.chains import Chains
 from leakcheck.heap.checker_refs import Objects
-from leakcheck.heap.search import Level, Query, Scope, search
+from leakcheck.heap.search import Level, Scope, search
 from leakcheck.reports.merge import combined
 from leakcheck.reports.model import CENSUS, Chain, Finding, Link, ReportData, Unmeasured
 from leakcheck.reports.report import Report
-from leakcheck.tf import contents, functions, graphs, presence, private, tracked_types
+from leakcheck.tf import (
+    clear_caches,
+    describe,
+    is_empty_default_graph,
+    is_imported,
+    require_installed,
+    tracked,
+    unconverted,
+    unseen_framework,
+)
 
 
-@functions.unconverted
+@unconverted
 def why_alive(obj: object) -> Chain:
     """Return the shortest chain from a module to `obj`. Failing that: from a running function or native code."""
     targets = Objects([obj])
     del obj
-    query = Query()
-    query.hidden = tracked_types.hidden_members()
+    query = KnownQuery()
     caller = sys._getframe(1)
     # Whoever asks holds the object, and knows that already.
     query.frame_level = lambda frame: Level.EXEMPT if frame is caller else Level.HELD
@@ -36,17 +45,11 @@ def why_alive(obj: object) -> Chain:
             forest = search(targets, query, Scope.REACHABLE)
     if forest.levels[forest.targets[0]] == Level.NEVER and len(forest.objects) == 1:
         return Chain(
-            (
-                Link(
-                    "<nothing but this call>", contents.describe(targets[0]) or safe_read.describe(targets[0])
-                ),
-            )
+            (Link("<nothing but this call>", describe(targets[0]) or safe_read.describe(targets[0])),)
         )
-    chains = Chains(forest, query.names, contents.describe)
+    chains = Chains(forest, query.names, describe)
     chain = chains.chain(forest.targets[0])
-    if chains.is_native(chains.roots[forest.targets[0]]) and safe_read.is_a(
-        targets[0], tracked_types.kinds().memory
-    ):
+    if chains.is_native(chains.roots[forest.targets[0]]) and safe_read.is_a(targets[0], tracked().memory):
         snapshot = Snapshot(Options(), targets)
         snapshot.search_whole_heap()
         return next((finding.chain for _, finding in snapshot.on_tapes(FindingBuilder())), chain)
@@ -54,23 +57,23 @@ def why_alive(obj: object) -> Chain:
 
 
 def _live_findings() -> Iterator[Finding]:
-    if not private.is_loaded():
+    if not is_imported():
         return
-    tracked_types.clear_caches()
-    default = graphs.global_graph()  # an empty one is never shown, and would cost a search of the whole heap
-    objects = collector.instances(tracked_types.kinds().memory)
-    snapshot = Snapshot(Options(), Objects(item for item in objects if item is not default or item.version))
+    clear_caches()
+    # An empty default graph is never shown, and would cost a search of the whole heap.
+    objects = collector.instances(tracked().memory)
+    snapshot = Snapshot(Options(), Objects(item for item in objects if not is_empty_default_graph(item)))
     if snapshot.rest:
         snapshot.search_whole_heap()
     yield from (replace(finding, kind="live", hint="") for _, finding in snapshot.others(()))
 
 
-@functions.unconverted
+@unconverted
 def census() -> Report:
     """Return all live tensors, variables and graphs by holder, largest first."""
-    private.require_installed()
+    require_installed()
     try:
-        gaps = (Unmeasured(CENSUS, reason),) if (reason := presence.unseen()) else ()
-        return Report.of(ReportData(CENSUS, combined(_live_findings()), unmeasured=gaps))
+        gaps = (Unmeasured(CENSUS, reason),) if (reason := unseen_framework()) else ()
+        return Report.of(ReportData(CENSUS, combined(_live_findings()), unmeasured=gaps, is_census=True))
     except collector.UnmeasurableError as error:
-        return Report.of(ReportData(CENSUS, unmeasured=(Unmeasured(CENSUS, str(error)),)))
+        return Report.of(ReportData(CENSUS, unmeasured=(Unmeasured(CENSUS, str(error)),), is_census=True))

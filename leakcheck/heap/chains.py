@@ -8,7 +8,7 @@ from typing import Any
 
 from leakcheck.heap import safe_read
 from leakcheck.heap.checker_refs import Own
-from leakcheck.heap.edges import LRU_CACHE, Edge, edges_from, unnamed
+from leakcheck.heap.edges import LRU_CACHE, SEQUENCES, Edge, edges_from, unnamed
 from leakcheck.heap.search import Forest, Level
 from leakcheck.heap.stacks import module_of, outward, thread_name
 from leakcheck.reports.model import Chain, Link
@@ -174,6 +174,11 @@ class Chains(Own):
             if self.forest.parents[step] >= 0 and safe_read.is_a(self.forest.objects[step], self._sealed):
                 break
         return name, last
+
+    def enters_a_sequence(self, node: int) -> bool:
+        """Whether the path to `node` leaves its holder by the index of a list, tuple or deque."""
+        holder = self.holder(node)[1]
+        return holder != node and safe_read.is_a(self.forest.objects[holder], SEQUENCES)
 
     @functools.cached_property
     def _sealed(self) -> tuple[type, ...]:

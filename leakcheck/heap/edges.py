@@ -39,7 +39,7 @@ _NATIVE_ATTRIBUTES: dict[type, tuple[str, ...]] = {
     types.BuiltinFunctionType: ("__self__",),
 }
 
-_SEQUENCES: tuple[Any, ...] = (list, tuple, collections.deque)
+SEQUENCES: tuple[Any, ...] = (list, tuple, collections.deque)
 
 Edges = Iterator[tuple[Any, Edge]]
 
@@ -146,8 +146,8 @@ def _item_edges(parent: Any, wanted: set[int]) -> Edges:
                 yield value, Edge(f"[{safe_read.key_text(key)}]", is_item=True)
             if id(key) in wanted:
                 yield key, Edge(".<key>", is_item=True)
-    elif is_a(parent, _SEQUENCES):
-        sequence = next(base for base in _SEQUENCES if is_a(parent, base))
+    elif is_a(parent, SEQUENCES):
+        sequence = next(base for base in SEQUENCES if is_a(parent, base))
         yield from _numbered(_snapshot(sequence.__iter__(parent)), wanted)
     elif is_a(parent, (set, frozenset)):
         members = (set if is_a(parent, set) else frozenset).__iter__(parent)

@@ -2,10 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
-
-if TYPE_CHECKING:
-    from leakcheck.tf._device import MemoryMap
+from typing import Any, NamedTuple, Protocol
 
 CHUNK = 256
 """TensorFlow's pooling allocator hands out multiples of this many bytes."""
@@ -16,10 +13,20 @@ Allocation = tuple[int, int]
 """An address, and the bytes that were asked for there."""
 
 
+class MemoryMap(Protocol):
+    """The live allocations of one allocator at one moment."""
+
+    @property
+    def requested(self) -> int: ...
+    def minus(self, other: Any, /) -> list[Allocation]: ...
+
+
 class Reading(NamedTuple):
+    """What an allocator holds."""
+
     in_use: int
     """The public figure, which counts whole chunks."""
-    map: "MemoryMap | None" = None
+    map: MemoryMap | None = None
     """Every live allocation, if the exact reader took the reading."""
 
 

@@ -69,15 +69,16 @@ class _Test:
         """Apply the baseline. While it is being written, all that it is about to hold is excused."""
         settings = self._settings
         recorded = report.fail_on | message.ALWAYS_RECORDED if settings.updates_baseline else frozenset()
-        excused = [
-            finding
-            for finding in report.findings
-            if finding.kind != "peak"
-            and (finding.kind in recorded or settings.baseline.excuses(finding, subject or self.item.nodeid))
-        ]
-        noted = (replace(finding, notes=(*finding.notes, message.BY_BASELINE)) for finding in excused)
-        findings = tuple(finding for finding in report.findings if finding not in excused)
-        return replace(report, findings=findings, excused=(*report.excused, *noted))
+        test = subject or self.item.nodeid
+        report = report.accepting(
+            lambda f: f.kind != "peak" and (f.kind in recorded or settings.baseline.excuses(f, test)),
+            "baseline",
+        )
+        noted = (
+            replace(f, notes=(*f.notes, message.BY_BASELINE)) if f.excused_by == "baseline" else f
+            for f in report.excused
+        )
+        return replace(report, excused=tuple(noted))
 
 
 class Checker:
@@ -126,7 +127,7 @@ class Checker:
             test = supervision.current = self._test = _Test(item, self._settings)
             if test.options is not None:
                 test.check = Check(item.name, test.options, encloses=True)
-                test.check.open([])
+                test.check.open()
         except (ImportError, TypeError, ValueError) as error:
             wrong = error
         yield  # pytest's teardown expects that its set-up has run

@@ -14,7 +14,7 @@ from leakcheck.reports.baseline import Baseline
 from leakcheck.reports.baseline_file import BaselineFile
 from leakcheck.reports.overwriting import require_replaceable
 from leakcheck.sizes import parse_size
-from leakcheck.tf import memory, private
+from leakcheck.tf import memory, require_installed
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ def _read(config: pytest.Config) -> Settings:
         config.getoption("leakcheck") is None and config.getoption("leakcheck_devices") is not None
     )
     if checks_all:
-        private.require_installed()
+        require_installed()
         memory.prepare(options.devices or ())
     _register_known_holders(config)
 

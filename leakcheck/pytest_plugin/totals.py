@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from dataclasses import replace
 
-from leakcheck.engine.holders.findings import TRACED_FOR
 from leakcheck.reports.merge import Merger, combined
 from leakcheck.reports.model import Chain, Finding, Link, ReportData, Series
 from leakcheck.tf import known_holders
@@ -56,7 +55,7 @@ class SessionTotals:
             key=lambda f: (-f.nbytes, -f.count, f.chain),
         )
         for note in finding.notes:
-            if note.startswith(TRACED_FOR):
+            if note.startswith("Traced for "):
                 # Equal arguments are the same trace in another worker, unless they are objects, which all look alike.
                 key = f"{note} {test}" if "<" in note else note
                 traced = replace(finding, tests=(test,))

@@ -1,1 +1,63 @@
-"""All that knows TensorFlow or Keras. Importing these modules imports neither."""
+"""All that knows TensorFlow or Keras. Importing it imports neither.
+
+The rest of the package uses the names below, `memory` for devices, `keras`, and `startup` for isolation.
+"""
+
+from leakcheck.tf import hints
+from leakcheck.tf.contents import ByteCounter, Weight, describe, is_eager_tensor, noun, op_count, size_of
+from leakcheck.tf.functions import is_trace, unconverted
+from leakcheck.tf.graphs import FreshGraph
+from leakcheck.tf.holder_rules import (
+    Excuse,
+    HolderRules,
+    default_graphs,
+    is_empty_default_graph,
+    is_excused_with,
+    row_by_name,
+)
+from leakcheck.tf.libraries import is_framework, is_library, library_namespaces
+from leakcheck.tf.presence import Activity, is_imported, require_installed, unseen_framework
+from leakcheck.tf.sites import records_sites, site_of, start_sites, stop_sites
+from leakcheck.tf.state import FixtureState, StateWatch
+from leakcheck.tf.tapes import can_be_on_a_tape, live_tapes, recorded_by
+from leakcheck.tf.tracked_types import clear_caches, hidden_members, suspects, tracked
+
+__all__ = [
+    "Activity",
+    "ByteCounter",
+    "Excuse",
+    "FixtureState",
+    "FreshGraph",
+    "HolderRules",
+    "StateWatch",
+    "Weight",
+    "can_be_on_a_tape",
+    "clear_caches",
+    "default_graphs",
+    "describe",
+    "hidden_members",
+    "hints",
+    "is_eager_tensor",
+    "is_empty_default_graph",
+    "is_excused_with",
+    "is_framework",
+    "is_imported",
+    "is_library",
+    "is_trace",
+    "library_namespaces",
+    "live_tapes",
+    "noun",
+    "op_count",
+    "recorded_by",
+    "records_sites",
+    "require_installed",
+    "row_by_name",
+    "site_of",
+    "size_of",
+    "start_sites",
+    "stop_sites",
+    "suspects",
+    "tracked",
+    "unconverted",
+    "unseen_framework",
+]

@@ -17,6 +17,8 @@ _UNSIZED = ("string", "resource", "variant")
 
 
 class Weight(NamedTuple):
+    """How many objects of each sort some survivors are, and their bytes by device."""
+
     objects: tuple[tuple[str, int], ...]
     devices: tuple[tuple[str, int], ...]
     counted: list[Any]
@@ -30,6 +32,10 @@ def noun(item: object) -> str:
         if is_a(item, need(name)):
             return word
     return "shape"
+
+
+def is_eager_tensor(item: object) -> bool:
+    return type(item) is need("EagerTensor")
 
 
 def is_symbolic(item: object) -> bool:
@@ -126,3 +132,14 @@ def describe(item: Any) -> str | None:
         return None
     dtype, shape, device = layout
     return f"{name} {tensor_text(dtype, shape)}" + (f" on {device}" if device else "")
+
+
+def op_count(item: Any) -> int:
+    """Return the ops in a graph that can grow for ever. A function's graph grows only while it is traced."""
+    # A graph whose __init__ has not got this far has no native half, and reading it would crash.
+    if (
+        not safe_read.is_a(item, need("Graph"))
+        or safe_read.attribute(item, private.GRAPH_KEY) is safe_read.MISSING
+    ):
+        return 0
+    return 0 if item.building_function else int(item.version)

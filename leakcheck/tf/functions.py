@@ -5,11 +5,13 @@ import types
 from typing import Any, TypeVar
 
 from leakcheck.heap import safe_read
+from leakcheck.reports.model import Trace
 from leakcheck.tf import private
+from leakcheck.tf.libraries import is_framework
 from leakcheck.tf.private import need
 
 _F = TypeVar("_F")
-LIBRARIES = ("tensorflow", "keras", "tf_keras", "tensorflow_probability")
+_PLAIN = (str, bytes, int, float)
 
 
 def unconverted(function: _F) -> _F:
@@ -25,14 +27,17 @@ def is_tf_function(item: object) -> bool:
     return safe_read.is_a(item, need("Function"))
 
 
+def is_trace(item: object) -> bool:
+    return safe_read.is_a(item, need("ConcreteFunction"))
+
+
 def traces(function: Any) -> list[Any]:
     return list(private.read(function, private.FUNCTION_CACHE).values())
 
 
 def is_library_function(function: Any) -> bool:
     """Whether a library defined it, so that the user can give it no signature."""
-    module = safe_read.attribute(function, "__module__")
-    return type(module) is str and module.partition(".")[0] in LIBRARIES
+    return is_framework(safe_read.attribute(function, "__module__"))
 
 
 def is_swish_gradient(item: Any) -> bool:
@@ -44,10 +49,12 @@ def is_swish_gradient(item: Any) -> bool:
     return is_library_function(gradient) and gradient.__qualname__.startswith("swish")
 
 
-def arguments_of(trace: Any) -> str:
+def describe_trace(trace: Any) -> Trace:
     """Return what a trace was made for: "float32[4,64], True". Objects show as their type, in angle brackets."""
-    leaves = sys.modules["tensorflow"].nest.flatten(trace.structured_input_signature, expand_composites=True)
-    return safe_read.shorten(", ".join(map(_argument_text, leaves)), 200)
+    tf = sys.modules["tensorflow"]
+    leaves = tf.nest.flatten(trace.structured_input_signature, expand_composites=True)
+    has_objects = not all(leaf is None or safe_read.is_a(leaf, (tf.TensorSpec, *_PLAIN)) for leaf in leaves)
+    return Trace(safe_read.shorten(", ".join(map(_argument_text, leaves)), 200), has_objects)
 
 
 def _argument_text(leaf: Any) -> str:

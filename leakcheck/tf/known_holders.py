@@ -1,27 +1,6 @@
 """The holders in TensorFlow and its libraries that are known, and why each is not the test's fault."""
 
-from dataclasses import dataclass
-
-
-@dataclass(frozen=True)
-class KnownHolder:
-    path: str
-    """The dotted name of a global, or with `attributes` of a class."""
-    kind: str
-    """Either "library", which grows with every call, or "first-use", which is built once."""
-    reason: str
-    way_out: str = ""
-    versions: str = ""
-    """Where it was seen."""
-    attributes: tuple[str, ...] = ()
-    """The attributes that hold, on instances that are older than the check. "*" is all of them."""
-    variables_only: bool = False
-    """Only variables are excused; a tensor held the same way is a leak."""
-    is_replaced: bool = False
-    """It keeps the latest value alone, so a new one after a warm-up is no growth."""
-    is_class: bool = False
-    """`path` is a class whose instances, old or new, are never freed."""
-
+from leakcheck.heap.holder_table import TABLE, KnownHolder
 
 _TF = "tensorflow.python"
 _ALL = "TensorFlow 2.16 to 2.22"
@@ -40,11 +19,6 @@ THREAD_GRAPH = KnownHolder(
     "TensorFlow gives each thread an empty default graph, which lasts as long as the thread.",
     versions=_ALL,
 )
-
-SWISH = "For swish on TensorFlow 2.22, `lambda x: x * tf.sigmoid(x)` will do."
-
-MOST_FROM_ONE_CALL = 100
-"""A list that each call replaces has piled up if it has more tensors. A layer adds a few losses, or one a time step."""
 
 TRACES = KnownHolder(
     f"{_TF}.eager.polymorphic_function.polymorphic_function.Function",
@@ -265,3 +239,5 @@ BUILT_IN = (
         for optimizer in _OPTIMIZERS
     ),
 )
+
+TABLE.rows = (*BUILT_IN, *TABLE.rows)

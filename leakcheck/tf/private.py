@@ -5,7 +5,6 @@ exact reader are in csrc/device, which steps aside if one is missing.
 """
 
 import functools
-import importlib.util
 import sys
 from typing import Any
 
@@ -119,26 +118,6 @@ TF_KERAS_TABLES = (
 def is_loaded() -> bool:
     """Whether the program has imported TensorFlow. A check never does: that would fix its settings too early."""
     return sys.modules.get("tensorflow") is not None and f"{_TF}.eager.backprop" in sys.modules
-
-
-def other_frameworks() -> list[str]:
-    return [name for module, name in OTHER_FRAMEWORKS.items() if sys.modules.get(module) is not None]
-
-
-def require_installed() -> None:
-    """A program that uses another framework is let through, to be told that it was not measured."""
-    if sys.modules.get("tensorflow") is None and not (
-        sys.is_finalizing() or other_frameworks() or _can_be_found()
-    ):
-        raise ImportError(
-            "leakcheck needs TensorFlow, which is not installed. Run `pip install tensorflow` or "
-            "`pip install tensorflow-cpu`, or install leakcheck with its [tensorflow] or [cpu] extra."
-        )
-
-
-@functools.cache
-def _can_be_found() -> bool:
-    return importlib.util.find_spec("tensorflow") is not None
 
 
 def _missing(name: str) -> UnmeasurableError:

@@ -6,13 +6,13 @@ from typing import Any
 from leakcheck.heap import safe_read
 from leakcheck.heap.signals import reraise_from_handler
 from leakcheck.tf import private
-from leakcheck.tf.functions import LIBRARIES
+from leakcheck.tf.libraries import FRAMEWORKS
 from leakcheck.tf.private import need
 from leakcheck.unpatched import SEPARATOR, STANDARD_LIBRARY, system
 
 _ATTRIBUTE = "_leakcheck_site"
-_NOT_THE_USERS = frozenset({*LIBRARIES, "leakcheck", "optree", "tree", "wrapt", *sys.stdlib_module_names})
-_LIBRARY_FOLDERS = tuple(f"{SEPARATOR}{name}{SEPARATOR}" for name in (*LIBRARIES, "leakcheck"))
+_NOT_THE_USERS = frozenset({*FRAMEWORKS, "leakcheck", "optree", "tree", "wrapt", *sys.stdlib_module_names})
+_LIBRARY_FOLDERS = tuple(f"{SEPARATOR}{name}{SEPARATOR}" for name in (*FRAMEWORKS, "leakcheck"))
 
 
 class _Recorder:
@@ -33,21 +33,21 @@ class _Recorder:
 _recorder = _Recorder()
 
 
-def start() -> None:
-    """Record sites until the matching `stop`. This imports TensorFlow, whose hook it needs."""
+def start_sites() -> None:
+    """Record sites until the matching `stop_sites`. This imports TensorFlow, whose hook it needs."""
     import tensorflow  # noqa: F401
 
     need("set_tensor_profiler")(_recorder)
     _recorder.users += 1
 
 
-def stop() -> None:
+def stop_sites() -> None:
     _recorder.users -= 1
     if not _recorder.users:
         need("set_tensor_profiler")(None)
 
 
-def is_recording() -> bool:
+def records_sites() -> bool:
     return _recorder.users > 0
 
 

@@ -1,10 +1,13 @@
 """Process-wide settings that a test can leave changed for the tests after it."""
 
+import contextlib
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from leakcheck.heap import safe_read
+from leakcheck.heap.collector import instances
+from leakcheck.reports.model import Chain, Finding, Link, fingerprint_of
 from leakcheck.tf import graphs, private, tapes
 from leakcheck.tf.private import need, read
 
@@ -44,14 +47,68 @@ def current_state() -> State:
     )
 
 
-def rebased(start: State, before: State, after: State) -> State:
+class StateWatch:
+    """Notes the settings when it is made, and says which of them were left changed."""
+
+    __slots__ = ("_device", "_start")
+
+    def __init__(self) -> None:
+        self._start, self._device = current_state(), _device_scope()
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Take what is changed inside for how things were at the start."""
+        before, device = current_state(), _device_scope()
+        try:
+            yield
+        finally:
+            self._start = _rebased(self._start, before, current_state())
+            if _device_scope() is not device:
+                self._device = _device_scope()
+
+    def findings(self) -> list[Finding]:
+        """Return each change once, and put the device back."""
+        if (after := current_state()) == self._start:
+            return []
+        before, self._start = self._start, after._replace(device=self._start.device)
+        if after.device != before.device:
+            _restore_device(self._device)
+        return _findings(before, after)
+
+
+class FixtureState:
+    """Adds up the changes of a fixture's set-up and teardown, without those of the tests in between."""
+
+    def __init__(self) -> None:
+        self._first = self._last = current_state()
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        before = current_state()
+        try:
+            yield
+        finally:
+            self._last = _rebased(self._last, before, current_state())
+
+    def findings(self) -> list[Finding]:
+        return _findings(self._first, self._last._replace(device=self._first.device))
+
+
+def _findings(before: State, after: State) -> list[Finding]:
+    return [
+        Finding("state", name, fingerprint_of(name), Chain((Link(name, ""),)), hint=f"{happened} {way_out}")
+        for name, happened, way_out in _changes(before, after)
+    ]
+
+
+def _rebased(start: State, before: State, after: State) -> State:
     """Return `start` as if the change from `before` to `after` had come first."""
     return State._make(
         new if new != old else kept for kept, old, new in zip(start, before, after, strict=True)
     )
 
 
-def changes(before: State, after: State) -> Iterator[tuple[str, str, str]]:
+def _changes(before: State, after: State) -> Iterator[tuple[str, str, str]]:
     """Yield the name of each setting that was left changed, what happened, and the way out."""
     if after.device != before.device:
         device = after.device.rpartition("device:")[2] or "None"
@@ -78,21 +135,23 @@ def changes(before: State, after: State) -> Iterator[tuple[str, str, str]]:
 _USE_WITH = "Enter it with a `with` statement."
 
 
-def device_scope() -> Any:
-    """Return what `restore_device` needs to come back to the present device."""
+def _device_scope() -> Any:
+    """Return what `_restore_device` needs to come back to the present device."""
     context = need("context_safe")() if private.is_loaded() else None
     return None if context is None else context.device_spec
 
 
-def restore_device(spec: Any, live_scopes: Iterable[Any]) -> None:
-    """Leave the device scopes that the test did not. `live_scopes` are all whose objects still exist."""
+def _restore_device(spec: Any) -> None:
+    """Leave the device scopes that the test did not."""
     context = need("context")()
     spec = spec or sys.modules["tensorflow"].DeviceSpec()
     name, left = spec.to_string(), context.device_spec
     read(context, private.SET_DEVICE)(name, spec)
     # A clean-up may yet exit one, and TensorFlow would raise, since the device is no longer the one that the scope
     # set. So follow the entries, (name before, spec before, spec set), from the device that was left back to ours.
-    entries = [safe_read.attribute(scope, private.SCOPE_ENTRIES) for scope in live_scopes]
+    entries = [
+        safe_read.attribute(scope, private.SCOPE_ENTRIES) for scope in instances((need("DeviceScope"),))
+    ]
     places = [(stack, index) for stack in entries if type(stack) is list for index in range(len(stack))]
     while left is not spec and (place := next((p for p in places if p[0][p[1]][2] is left), None)):
         stack, index = place

@@ -1,5 +1,7 @@
 """GradientTapes, whose recorded tensors are held in native code where the collector cannot see."""
 
+from functools import partial
+from types import FunctionType, MethodType
 from typing import Any
 
 from leakcheck.heap import safe_read
@@ -15,6 +17,14 @@ def live_tapes() -> Objects:
     return Objects(
         t for t in tapes if safe_read.attribute(t, private.NATIVE_TAPE) not in (None, safe_read.MISSING)
     )
+
+
+def can_be_on_a_tape(root: object) -> bool:
+    """A tape holds tuples of an op's inputs and outputs, gradient functions, and the variables that it watches.
+
+    A bare tensor with a reference too many is never its doing.
+    """
+    return safe_read.is_a(root, (tuple, list, FunctionType, MethodType, partial, need("Variable")))
 
 
 def is_any_open() -> bool:

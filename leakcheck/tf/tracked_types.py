@@ -4,12 +4,15 @@ import functools
 import sys
 from typing import Any, NamedTuple
 
-from leakcheck.heap import holder_table, safe_read
+from leakcheck.heap import safe_read
+from leakcheck.heap.holder_table import TABLE
 from leakcheck.tf import private
 from leakcheck.tf.private import need
 
 
 class TrackedTypes(NamedTuple):
+    """The types that are looked for, by their part in a check."""
+
     memory: tuple[type, ...] = ()
     """Tensors, variables and graphs. A new one that stays alive is a survivor."""
     shapes: tuple[type, ...] = ()
@@ -20,6 +23,8 @@ class TrackedTypes(NamedTuple):
     """`memory` and `shapes`."""
     watched: tuple[type, ...] = ()
     """All of them."""
+    sampled: tuple[type, ...] = ()
+    """`memory` without symbolic tensors: there are thousands, and a graph's count of ops stands for them."""
 
 
 _NONE = TrackedTypes()
@@ -27,27 +32,35 @@ _COMPOSITES = ("Function", "ConcreteFunction", "Module", "Dataset", "Iterator", 
 
 
 def suspects() -> tuple[type, ...]:
-    """Return `kinds().suspects`, which depends on TensorFlow alone and is quick to get."""
+    """Return `tracked().suspects`, which depends on TensorFlow alone and is quick to get."""
     return _tensorflow_types().suspects if private.is_loaded() else ()
 
 
-def kinds() -> TrackedTypes:
+def tracked() -> TrackedTypes:
     """Return the types of the libraries that are loaded now."""
-    return _types_given(len(sys.modules), holder_table.revision) if private.is_loaded() else _NONE
+    return _types_given(len(sys.modules), len(TABLE.rows), id(TABLE.rows)) if private.is_loaded() else _NONE
 
 
 @functools.cache
 def _tensorflow_types() -> TrackedTypes:
     memory = (need("Tensor"), need("Variable"), need("Graph"))
     shapes = (need("TensorShape"), need("Dimension"))
-    return TrackedTypes(memory, shapes, tuple(map(need, _COMPOSITES)), memory + shapes)
+    return TrackedTypes(
+        memory,
+        shapes,
+        tuple(map(need, _COMPOSITES)),
+        memory + shapes,
+        sampled=(need("EagerTensor"), *memory[1:]),
+    )
 
 
 @functools.lru_cache(maxsize=1)
-def _types_given(module_count: int, table_revision: int) -> TrackedTypes:
+def _types_given(module_count: int, row_count: int, table: int) -> TrackedTypes:
     base = _tensorflow_types()
     keras = safe_read.loaded_types(*(name for names in private.KERAS_TYPES.values() for name in names))
-    composites = tuple(dict.fromkeys(base.composites + keras + holder_table.owner_types()))
+    composites = tuple(
+        dict.fromkeys(base.composites + keras + tuple(owner for owner, _ in TABLE.owner_rows()))
+    )
     return base._replace(composites=composites, watched=base.suspects + composites)
 
 

@@ -14,7 +14,8 @@ from leakcheck.cli.targets import program
 from leakcheck.cli.terminal import Terminal
 from leakcheck.engine.options import Options, suggestion
 from leakcheck.engine.sampling.history import Moment
-from leakcheck.engine.sampling.sampler import EVERY_CALL, Sampler
+from leakcheck.engine.sampling.sampler import Sampler
+from leakcheck.engine.sampling.schedule import EVERY_CALL
 from leakcheck.engine.sampling.trend import MIN_RISES
 from leakcheck.reports.render.numbers import format_count
 

@@ -13,7 +13,8 @@ from leakcheck.cli.terminal import Terminal
 from leakcheck.engine.options import Options
 from leakcheck.engine.sampling.background import Background
 from leakcheck.engine.sampling.history import Moment
-from leakcheck.engine.sampling.sampler import SECONDS, Sampler
+from leakcheck.engine.sampling.sampler import Sampler
+from leakcheck.engine.sampling.schedule import SECONDS
 from leakcheck.heap.checker_refs import Objects
 from leakcheck.reports.render.numbers import format_count
 

@@ -13,15 +13,10 @@ from leakcheck.heap.checker_refs import Objects, Own
 from leakcheck.meters.reading import CHUNK, BufferKey
 from leakcheck.reports.model import Finding, fingerprint_of
 from leakcheck.sizes import format_size
+from leakcheck.tf import hints, noun
 from leakcheck.tf.memory import buffers, views
 
-_CAUSES = (
-    "No Python object holds these bytes. Likely causes: a dropped hash table or TextVectorization layer "
-    "(build it once, or give the table experimental_is_anonymous=True), a queue that is filled and not "
-    "drained, a resource with a shared_name, an open Session, or a buffer lent to another library."
-)
 _HOLDERS_SHOWN = 3
-_REPLACED = "A buffer was replaced by a larger one, as when a table or TensorArray grows in place. "
 _RUN_AGAIN = "the decorator, which can run the test again"
 
 
@@ -36,6 +31,7 @@ class Share:
     can_hold_more: bool = False
     """Whether it keeps a graph, dataset or resource, whose native bytes Python cannot count."""
     can_pile_up: bool = True
+    has_graph: bool = False
 
     @property
     def fails(self) -> bool:
@@ -127,6 +123,7 @@ def new_objects(found: Blame) -> None:
         if members := verdict.members.get((finding.kind, finding.fingerprint, share.ignored)):
             share.nbytes = found.claim(found.run.watch.keys_of(members.alive()), passes=not share.fails)
             share.can_hold_more = buffers.can_hold_more(members.alive())
+            share.has_graph = any(noun(item) == "graph" for item in members.alive())
             share.can_pile_up = finding.fingerprint in verdict.piling
             found.shares.append(share)
 
@@ -153,11 +150,11 @@ def older_tensors(found: Blame) -> None:
     _name_older(found, gains, "tensor")
 
 
-def _name_older(found: Blame, gains: list[tuple[object, str, int]], noun: str) -> None:
+def _name_older(found: Blame, gains: list[tuple[object, str, int]], sort: str) -> None:
     owners, amounts = Objects(owner for owner, _, _ in gains), {id(owner): (d, n) for owner, d, n in gains}
     gains.clear()  # the search would take this list for a holder
     for finding, ignored in buffer_holders.older_holders(
-        found.run.survivors.holder_search, owners, amounts, noun
+        found.run.survivors.holder_search, owners, amounts, sort
     ):
         found.shares.append(Share(finding, ignored, Counter(dict(finding.devices))))
 
@@ -290,7 +287,7 @@ def _charge_allocator(found: Blame, ledger: Ledger, rest: int, bound: str) -> No
         notes.append(
             "A view or capsule of unknown age keeps a buffer there; the decorator can give its chain."
         )
-    hint = _REPLACED * bool(ledger.sizes()[1]) + _CAUSES
+    hint = hints.REPLACED * bool(ledger.sizes()[1]) + hints.ALLOCATOR
     finding = Finding("growth", holder, fingerprint_of(holder), nbytes=rest, devices=((device, rest),))
     share = Share(replace(finding, hint=hint, notes=tuple(notes)), nbytes=Counter({device: rest}))
     share.ignored = found.options.ignores(finding.fingerprint, holder)
@@ -303,7 +300,7 @@ def _give_to_survivor(found: Blame, ledger: Ledger, rest: int) -> bool:
     """Charge the likeliest holder of a graph, dataset or resource. Return whether that accounts for the bytes."""
     holders = [share for share in found.shares if share.can_hold_more]
     if not (growing := [share for share in holders if share.finding.kind != "first-use"]):
-        is_first_trace = any(dict(share.finding.objects).get("graph") for share in holders)
+        is_first_trace = any(share.has_graph for share in holders)
         return is_first_trace and _are_scalars(ledger)  # the scalars and shapes in its kernels
     share, device = min(growing, key=lambda share: not share.fails), ledger.device
     share.nbytes[device] += rest

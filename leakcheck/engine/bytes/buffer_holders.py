@@ -10,15 +10,8 @@ from leakcheck.heap.chains import Chains
 from leakcheck.heap.checker_refs import Objects
 from leakcheck.heap.search import Level, Scope, search
 from leakcheck.reports.model import Finding
-from leakcheck.tf import contents
+from leakcheck.tf import describe, hints
 from leakcheck.tf.memory import views
-
-_HINTS = {
-    "NumPy view": "A view keeps the whole buffer of its tensor. Keep a copy: tensor.numpy() or view.copy().",
-    "DLPack capsule": "A capsule keeps its tensor until it is consumed or dropped. Pass it to from_dlpack.",
-    "variable": "This variable grows in place. Bound its length, or assign it an empty value when done.",
-    "tensor": "A tensor keeps a copy on each device that has used it. Hand the device a slice or tf.identity of it.",
-}
 
 
 def view_holders(
@@ -34,18 +27,21 @@ def view_holders(
     forest.targets = [node for node in alive if views.borrowed_by(forest.objects[node])]
     grouping = holder_search.refine(forest, query)
     objects, targets = grouping.forest.objects, set(grouping.targets)
-    for group in sorted(grouping.groups, key=lambda group: (group.kind == "exempt", group.ignored)):
+    for group in sorted(grouping.groups, key=lambda group: (group.is_exempt, group.ignored)):
         sorts, devices, largest = Counter[str](), Counter[str](), (0, -1, "")
         for end, nodes in group.chain_ends.items():
             # A view's bases are views too.
             outer = [node for node in nodes if targets.isdisjoint(grouping.chains.path(node)[:-1])]
             for borrowed in filter(None, (views.borrowed_by(objects[node]) for node in outer)):
-                if nbytes := claim_bytes(borrowed, group.kind == "exempt"):
+                if nbytes := claim_bytes(borrowed, group.is_exempt):
                     sorts[borrowed.sort] += 1
                     devices[borrowed.device] += nbytes
                     largest = max(largest, (nbytes, end, borrowed.sort))
-        if devices and group.kind != "exempt":
-            yield _finding(grouping, group, largest[1], sorts, devices, _HINTS[largest[2]]), group.ignored
+        if devices and not group.is_exempt:
+            yield (
+                _finding(grouping, group, largest[1], sorts, devices, hints.BY_SORT[largest[2]]),
+                group.ignored,
+            )
 
 
 def older_holders(
@@ -66,13 +62,13 @@ def older_holders(
         end = max(sizes, key=lambda size: size[1])[2]
         group.kind, group.row = "leak", None
         yield (
-            _finding(grouping, group, end, Counter({noun: len(sizes)}), devices, _HINTS[noun]),
+            _finding(grouping, group, end, Counter({noun: len(sizes)}), devices, hints.BY_SORT[noun]),
             group.ignored,
         )
 
 
 def _describe(item: Any) -> str | None:
-    return views.describe(item) or contents.describe(item)
+    return views.describe(item) or describe(item)
 
 
 def _finding(

@@ -2,7 +2,6 @@
 
 import contextlib
 from dataclasses import replace
-from typing import Any
 
 from leakcheck.engine.bytes import blame
 from leakcheck.engine.bytes.blame import Blame, EarlierRuns
@@ -10,6 +9,7 @@ from leakcheck.engine.bytes.ledger import Ledger
 from leakcheck.engine.bytes.reruns import MAX_RUNS, QUIET_RUNS, QUIET_RUNS_AFTER_A_RISE, Ruling, judge_reruns
 from leakcheck.engine.bytes.settle import RunGrowth
 from leakcheck.engine.options import Options
+from leakcheck.engine.probe import Probe
 from leakcheck.engine.tensors.survivors import Survivors
 from leakcheck.heap.weakset import WeakObjects
 from leakcheck.meters.reading import BufferKey
@@ -27,57 +27,57 @@ _UNDECIDED = (
 _FIRST_CONSTANTS = 4096  # bytes; a first run leaves about so much in the scalars and shapes of new kernels
 
 
-class _Record:
-    """What the runs of one call tell the next. Each run is measured from the end of the last."""
+class GrowthProbe(Probe):
+    """Fails a test that leaves more bytes on a device. Each run is measured from the end of the last."""
+
+    claims_bytes = True
 
     def __init__(self, options: Options) -> None:
-        self.watch = MovementWatch(options.devices or (), eager=not (options.can_rerun and options.warmup))
-        self.runs = 0
-        self.quiet_runs = 0
+        super().__init__(options)
+        self._watch: MovementWatch | None = None
+        self._runs = 0
+        self._quiet_runs = 0
         """How many in a row have left nothing that fails."""
-        self.quiet_runs_needed = QUIET_RUNS
-        self.excused: set[BufferKey] = set()
-        self.exempt = WeakObjects()
-        self.views: set[int] | None = None
-        self.native: dict[str, list[int]] = {}
+        self._quiet_runs_needed = QUIET_RUNS
+        self._excused: set[BufferKey] = set()
+        self._exempt = WeakObjects()
+        self._views: set[int] | None = None
+        self._native: dict[str, list[int]] = {}
         """The change in each judged run, for the devices whose figure counts whole chunks."""
 
-
-class GrowthProbe:
-    def __init__(self, options: Options, history: list[Any]) -> None:
-        self.wants_another_run = self.was_quiet = False
-        self._options = options
-        if not any(isinstance(entry, _Record) for entry in history):
-            history.append(_Record(options))
-        self._record: _Record = next(entry for entry in history if isinstance(entry, _Record))
-        self._record.runs += 1
-        self._record.watch.start()
+    def start(self, *, is_warm_up: bool) -> None:
+        self.is_warm_up, self.wants_another_run = is_warm_up, False
+        self._runs += 1
         self._rates: dict[str, int] = {}
         self._has_unknown_views = False
+        self._watch = self._watch or MovementWatch(self.options.devices or (), eager=not is_warm_up)
+        self._watch.start()
 
     def cancel(self) -> None:
-        self._record.watch.cancel()
+        if self._watch is not None:
+            self._watch.cancel()
 
     def paused(self) -> contextlib.AbstractContextManager[None]:
-        return self._record.watch.paused()
+        return contextlib.nullcontext() if self._watch is None else self._watch.paused()
 
     def finish(self, survivors: Survivors) -> ReportData:
-        record, options = self._record, self._options
-        run = RunGrowth(record.watch, survivors, options.tolerance, record.excused)
+        watch = self._watch
+        assert watch is not None
+        run = RunGrowth(watch, survivors, self.options.tolerance, self._excused)
         run.settle_briefly()
-        if options.can_rerun and record.runs <= options.warmup:
+        if self.is_warm_up:
             report = self._warm_up(run)
-        elif record.runs == 1:
+        elif self._runs == 1:
             report = self._explain(run) if _has_moved(run) else ReportData("")
-            self.wants_another_run = options.can_rerun and bool(report.unmeasured) and not _fails(report)
+            self.wants_another_run = bool(report.unmeasured) and not _fails(report)
         else:
             report = self._judge_among_runs(run)
-        if not record.watch.meters and record.watch.gaps:
+        if (watch.gaps and not watch.meters) or self._runs >= self.options.warmup + 2 * MAX_RUNS:
             self.wants_another_run = False
-        record.excused |= run.exempt_keys()
-        record.exempt = run.exempt
-        record.watch.leave_for_the_next_check()
-        gaps = tuple(Unmeasured("", reason) for reason in record.watch.gaps)
+        self._excused |= run.exempt_keys()
+        self._exempt = run.exempt
+        watch.leave_for_the_next_check()
+        gaps = tuple(Unmeasured("", reason) for reason in watch.gaps)
         usage = tuple(self._usage(ledger, report) for ledger in run.less_exempt().values())
         return replace(report, unmeasured=gaps + report.unmeasured, devices=usage)
 
@@ -88,22 +88,22 @@ class GrowthProbe:
         return DeviceUsage(ledger.device, "exact" if ledger.movement.change.exact else "public", growth)
 
     def _count(self, run: RunGrowth, *, is_quiet: bool) -> None:
-        record, ledgers = self._record, run.less_exempt().values()
+        ledgers = run.less_exempt().values()
         self.was_quiet = is_quiet
-        if record.runs == 1 and any(ledger.growth < 0 for ledger in ledgers):
+        if self._runs == 1 and any(ledger.growth < 0 for ledger in ledgers):
             is_quiet = False  # older bytes went, and may have hidden a leak
-        record.quiet_runs = record.quiet_runs + 1 if is_quiet else 0
-        self.wants_another_run |= record.quiet_runs < record.quiet_runs_needed
+        self._quiet_runs = self._quiet_runs + 1 if is_quiet else 0
+        self.wants_another_run |= self._quiet_runs < self._quiet_runs_needed
 
     def _warm_up(self, run: RunGrowth) -> ReportData:
-        ledgers, tolerance = run.less_exempt().values(), self._options.tolerance
+        ledgers, tolerance = run.less_exempt().values(), self.options.tolerance
         if any(ledger.native > max(tolerance, _FIRST_CONSTANTS) for ledger in ledgers):
-            self._record.quiet_runs_needed = QUIET_RUNS_AFTER_A_RISE
+            self._quiet_runs_needed = QUIET_RUNS_AFTER_A_RISE
         self._count(run, is_quiet=all(ledger.growth <= tolerance for ledger in ledgers))
         return ReportData("")
 
     def _judge_among_runs(self, run: RunGrowth) -> ReportData:
-        tolerance = self._options.tolerance
+        tolerance = self.options.tolerance
         rounded = [device for device, ledger in run.ledgers().items() if ledger.movement.rounds]
         if any(_native_change(run.less_exempt()[device]) > tolerance for device in rounded):
             if not run.wait_patiently():
@@ -111,7 +111,7 @@ class GrowthProbe:
             run.collect_all()
         undecided = []
         for device in rounded:
-            changes = self._record.native.setdefault(device, [])
+            changes = self._native.setdefault(device, [])
             changes.append(_native_change(run.less_exempt()[device]))
             verdict, rate = judge_reruns(changes, tolerance)
             self._rates[device] = rate if verdict is Ruling.GROWTH else 0
@@ -139,11 +139,11 @@ class GrowthProbe:
         return ledger
 
     def _explanation(self, run: RunGrowth) -> Blame:
-        record, ledgers = self._record, run.ledgers()
+        ledgers = run.ledgers()
         for device, ledger in run.less_exempt().items():
             ledgers[device].native = self._confirmed(ledger).native
-        earlier = EarlierRuns(record.runs == 1, bool(record.exempt.alive()), record.views)
-        found = Blame(run, self._options, ledgers, earlier)
+        earlier = EarlierRuns(self._runs == 1, bool(self._exempt.alive()), self._views)
+        found = Blame(run, self.options, ledgers, earlier)
         for step in blame.STEPS:
             step(found)
         return found
@@ -159,10 +159,9 @@ class GrowthProbe:
             found = self._explanation(run)
         for step in blame.LAST_STEPS:
             step(found)
-        record = self._record
-        self._has_unknown_views = bool(self._rates and found.views_seen) and record.views is None
-        record.views = found.views_seen or record.views
-        record.excused |= found.excused
+        self._has_unknown_views = bool(self._rates and found.views_seen) and self._views is None
+        self._views = found.views_seen or self._views
+        self._excused |= found.excused
         findings, ignored = found.findings()
         return replace(_unmeasured(*found.doubts), findings=tuple(findings), excused=tuple(ignored))
 

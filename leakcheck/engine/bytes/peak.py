@@ -2,24 +2,19 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
 from types import TracebackType
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from leakcheck.engine.errors import warn
-from leakcheck.engine.options import Options
+from leakcheck.engine.probe import Probe
 from leakcheck.engine.tensors.survivors import Survivors
 from leakcheck.reports.model import DeviceUsage, Finding, ReportData, Unmeasured, fingerprint_of
 from leakcheck.reports.report import Report
 from leakcheck.sizes import format_size
-from leakcheck.tf import private
+from leakcheck.tf import hints, require_installed
 from leakcheck.tf.memory import parse_devices, prepare
 from leakcheck.tf.memory.peaks import PeakWatch
 
-_HINT = (
-    "Drop intermediate tensors sooner, use smaller batches or tf.recompute_grad, or raise the limit. "
-    "A peak counts whole chunks, so leave room for a fragmented heap."
-)
 _NO_DECORATOR = (
     "measure_memory is not a decorator, since there would be nowhere to read the figures. Write "
     "`with measure_memory() as memory:`, or set a limit with `@assert_peak_memory(limit)`."
@@ -50,34 +45,29 @@ def _finding(device: str, peak: int, limit: int) -> Finding:
         fingerprint_of(holder),
         nbytes=peak,
         devices=((device, peak),),
-        hint=_HINT,
+        hint=hints.PEAK,
         notes=(note,),
     )
 
 
-class PeakProbe:
-    """The limit holds for each device on its own."""
+class PeakProbe(Probe):
+    """Fails a run whose peak on any one device is above the limit."""
 
-    wants_another_run = was_quiet = False
+    _watch: PeakWatch | None = None
 
-    def __init__(self, options: Options, history: list[Any]) -> None:
-        self._options = options
-        self._watch = PeakWatch(options.peak_devices)
+    def start(self, *, is_warm_up: bool) -> None:
+        super().start(is_warm_up=is_warm_up)
+        self._watch = None if is_warm_up else PeakWatch(self.options.devices or ())
 
-    def finish(self, survivors: Survivors) -> ReportData:
+    def finish(self, survivors: Survivors) -> ReportData | None:
+        if self._watch is None:
+            return None
         self._watch.stop()
-        return _report("", self._watch, self._options.peak_limit, self._options.tolerance)
+        return _report("", self._watch, self.options.peak_limit, self.options.tolerance)
 
     def cancel(self) -> None:
-        self._watch.cancel()
-
-    @contextlib.contextmanager
-    def paused(self) -> Iterator[None]:
-        self._watch.stop()
-        try:
-            yield
-        finally:
-            self._watch.resume()
+        if self._watch is not None:
+            self._watch.cancel()
 
 
 class MemoryUsage:
@@ -164,6 +154,6 @@ def measure_memory(devices: object = "all") -> MemoryUsage:
     if callable(devices):
         raise TypeError(_NO_DECORATOR)
     names = parse_devices(devices)
-    private.require_installed()
+    require_installed()
     prepare(names)
     return MemoryUsage(names)

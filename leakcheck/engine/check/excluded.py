@@ -7,10 +7,12 @@ from leakcheck.heap.checker_refs import Own
 from leakcheck.heap.collector import UnmeasurableError
 from leakcheck.heap.marks import Mark, open_mark
 from leakcheck.heap.weakset import WeakObjects
-from leakcheck.tf import tracked_types
+from leakcheck.tf import clear_caches, tracked
 
 
 class ExcludedObjects(Own):
+    """Notes, weakly, the objects that are made during some stretches of time."""
+
     __slots__ = ("by_import", "objects", "unmeasured")
 
     def __init__(self) -> None:
@@ -20,19 +22,22 @@ class ExcludedObjects(Own):
         self.unmeasured = ""
         """Why `objects` is incomplete, if it is."""
 
-    def start(self) -> Callable[[], WeakObjects]:
-        """Count what is made from now on as lent. Return a function that stops this, and returns what was made."""
+    def start(self, *, frees_garbage: bool = False) -> Callable[[], WeakObjects]:
+        """Note what is made from now on. Return a function that stops this, and returns what was made."""
         try:
-            mark = open_mark(tracked_types.kinds().watched)
+            mark = open_mark(tracked().watched)
         except UnmeasurableError as error:
             self.unmeasured = str(error)
             return WeakObjects
-        return lambda: self._stop(mark)
+        return lambda: self._stop(mark, frees_garbage)
 
-    def _stop(self, mark: Mark) -> WeakObjects:
+    def _stop(self, mark: Mark, frees_garbage: bool) -> WeakObjects:
         try:
             with contextlib.closing(mark):
-                made = mark.new_objects(tracked_types.kinds().watched)
+                if frees_garbage and mark.new_objects(tracked().memory + tracked().composites):
+                    clear_caches()
+                    mark.collect_new()
+                made = mark.new_objects(tracked().watched)
         except UnmeasurableError as error:
             self.unmeasured = str(error)
             return WeakObjects()

@@ -1,11 +1,10 @@
 """How many times a test runs under a check, and which run is judged."""
 
 import contextlib
-from dataclasses import replace
-from typing import Any
 
 from leakcheck.engine.check import supervision
 from leakcheck.engine.check.one_run import Check, enclosing_checks
+from leakcheck.engine.check.probes import probes_for
 from leakcheck.engine.errors import LeakError, Place, announce, unmeasured
 from leakcheck.engine.options import Options
 from leakcheck.engine.tensors.exemptions import Exemptions
@@ -13,18 +12,19 @@ from leakcheck.heap.checker_refs import Own
 from leakcheck.heap.signals import reraise_from_handler
 from leakcheck.reports.model import ReportData
 
-MAX_RUNS_TO_CONFIRM = 50
-
 
 class Repeats(Own):
-    """Use: `start`, run the test, then `finish`, until that returns True. If any of them raises, `cancel`."""
+    """Runs a test for as long as a probe wants another run.
+
+    Use: `start`, run the test, then `finish`, until that returns True. If any of them raises, `cancel`.
+    """
 
     def __init__(self, subject: str, options: Options, place: Place, *, encloses: bool = False) -> None:
         self._subject = subject
         self._options = options if supervision.current is None else supervision.current.adjust(options)
         self._place = place
         self._encloses = encloses
-        self._history: list[Any] = []
+        self._probes = probes_for(self._options)
         self._done = 0
         self._only_confirms = False
         self._pauses: contextlib.ExitStack | None = None
@@ -33,14 +33,14 @@ class Repeats(Own):
         return self._done < self._options.warmup
 
     def start(self) -> None:
-        options = self._options
-        if self._is_warming_up():  # only growth is measured, since a run that leaves nothing ends that check
-            options = replace(options, tensors=False, peak_limit=None)
-        warmed = self._done >= self._options.warmup > 0
-        check = self._check = Check(self._subject, options, warmed=warmed, encloses=self._encloses)
-        if self._is_warming_up() or options.devices is not None:
+        options, is_warm_up = self._options, self._is_warming_up()
+        warmed = self._done >= options.warmup > 0
+        check = self._check = Check(
+            self._subject, options, self._probes, warmed=warmed, encloses=self._encloses
+        )
+        if is_warm_up or self._probes[-1].claims_bytes:
             self._pause_enclosing_checks()
-        check.open(self._history)
+        check.open(is_warm_up=is_warm_up)
         check.swap_graph()
 
     def _pause_enclosing_checks(self) -> None:
@@ -84,7 +84,6 @@ class Repeats(Own):
     def finish(self, exemptions: Exemptions) -> bool:
         """End a run. Return False if another is needed; otherwise raise or warn as the verdict demands."""
         __tracebackhide__ = True
-        was_warming_up = self._is_warming_up()
         self._done += 1
         self._only_confirms = False
         try:
@@ -92,23 +91,10 @@ class Repeats(Own):
         finally:
             self._resume_enclosing_checks()
         options = self._options
-        if (was_warming_up or options.devices is not None) and exemptions.has_failed():
-            return True
-        if (
-            self._check.wants_another_run
-            and options.can_rerun
-            and self._done < options.warmup + MAX_RUNS_TO_CONFIRM
-        ):
-            self._only_confirms = self._done == 1 and self._check.was_quiet
-            return False
-        if was_warming_up:
-            is_growth_alone = (
-                options.devices is not None and not options.tensors and options.peak_limit is None
-            )
-            if not is_growth_alone or (
-                report and any(f.kind != "state" for f in (*report.findings, *report.excused))
-            ):
-                return False
+        for probe in self._probes if options.can_rerun else ():
+            if probe.wants_another_run:
+                self._only_confirms = self._done == 1 and all(each.was_quiet for each in self._probes)
+                return exemptions.has_failed()
         if report is not None or supervision.current is not None:
             self._announce(report or ReportData(self._subject, fail_on=options.fail_on))
         return True

@@ -1,19 +1,16 @@
-"""Turns claims into findings, which are plain data."""
+"""Turns groups of survivors into findings, which are plain data."""
 
 from collections import Counter
 from typing import Any
 
 from leakcheck.engine.holders.groups import Grouping, HolderGroup
-from leakcheck.engine.holders.hints import OLD_GRAPH, hint_for
-from leakcheck.heap import safe_read
+from leakcheck.engine.holders.hints import hint_for
 from leakcheck.heap.checker_refs import Objects, Own
-from leakcheck.reports.model import Finding, fingerprint_of
-from leakcheck.tf import contents, functions, sites
-from leakcheck.tf.known_holders import SWISH, KnownHolder
-from leakcheck.tf.private import need
+from leakcheck.heap.holder_table import KnownHolder
+from leakcheck.reports.model import Finding, Kind, fingerprint_of
+from leakcheck.tf import ByteCounter, Weight, hints, noun, records_sites, site_of, size_of
 
-TRACED_FOR = "Traced for "
-_MAX_SITES, _MAX_TRACES = 20, 4
+_MAX_SITES, _MAX_TRACES = 20, 4  # more would not be read
 
 
 class FindingBuilder(Own):
@@ -21,15 +18,15 @@ class FindingBuilder(Own):
 
     def __init__(self, *, warmed: bool = False) -> None:
         """After a warm-up, what is normally built once is a leak."""
-        self._scale = contents.ByteCounter()
+        self._scale = ByteCounter()
         self._warmed = warmed
 
-    def weigh(self, kind: str, holder: str, objects: Objects, shown: set[int]) -> Finding:
+    def weigh(self, kind: Kind, holder: str, objects: Objects, shown: set[int]) -> Finding:
         """Return a finding with the amounts filled in."""
         weight = self._scale.weigh(objects, shown)
         return Finding(self._kind(kind, None), holder, fingerprint_of(holder), **_amounts(weight))
 
-    def _kind(self, kind: str, row: KnownHolder | None) -> str:
+    def _kind(self, kind: Kind, row: KnownHolder | None) -> Kind:
         return "leak" if kind == "first-use" and self._warmed and not (row and row.is_replaced) else kind
 
     def finding(self, grouping: Grouping, group: HolderGroup) -> Finding:
@@ -41,16 +38,15 @@ class FindingBuilder(Own):
         excess = grouping.forest.excess[end]
         if excess > 0 and grouping.counts_all and chains.roots[end] != end:
             notes.append(f"Native code holds it too: {excess} reference{'s' * (excess > 1)} unaccounted for.")
-        if group.traces:
-            notes += [f"{TRACED_FOR}({arguments})" for arguments in dict.fromkeys(group.traces[:_MAX_TRACES])]
+        traces = tuple(dict.fromkeys(group.traces[:_MAX_TRACES]))
+        notes += [f"Traced for ({trace.arguments})" for trace in traces]
         if group.row is not None:
-            hint = known_hint(group, group.row, kind)
-            if any(functions.is_swish_gradient(objects[node]) for node in chains.path(end)):
-                hint += f" {SWISH}"
-        elif end not in group.chain_ends[end] and safe_read.is_a(objects[end], need("Graph")):
-            hint = OLD_GRAPH
+            path = [objects[node] for node in chains.path(end)]
+            hint = hints.for_known_holder(group.row, kind, len(group.traces), path)
+        elif end not in group.chain_ends[end] and noun(objects[end]) == "graph":
+            hint = hints.OLD_GRAPH
         else:
-            hint = hint_for(chains, end, {noun for noun, _ in weight.objects}, warmed=self._warmed)
+            hint = hint_for(chains, end, {sort for sort, _ in weight.objects}, warmed=self._warmed)
         return Finding(
             kind,
             group.holder,
@@ -58,31 +54,23 @@ class FindingBuilder(Own):
             chains.chain(end),
             hint=hint,
             notes=tuple(notes),
+            traces=traces,
+            is_appended=chains.enters_a_sequence(end),
+            excused_by="ignore" if group.ignored else "",
             **_amounts(weight),
         )
 
 
-def _amounts(weight: contents.Weight) -> dict[str, Any]:
+def _amounts(weight: Weight) -> dict[str, Any]:
     amounts = {
         "count": len(weight.counted),
         "nbytes": sum([nbytes for _, nbytes in weight.devices]),
         "objects": weight.objects,
         "devices": weight.devices,
     }
-    if sites.is_recording():
-        amounts["sites"] = tuple(
-            Counter(filter(None, map(sites.site_of, weight.counted))).most_common(_MAX_SITES)
-        )
+    if records_sites():
+        amounts["sites"] = tuple(Counter(filter(None, map(site_of, weight.counted))).most_common(_MAX_SITES))
     return amounts
-
-
-def known_hint(group: HolderGroup, row: KnownHolder, kind: str) -> str:
-    if kind == "first-use":
-        return row.reason
-    if kind == "leak" and group.traces:
-        times = f"{len(group.traces)} times" if len(group.traces) > 1 else "again after the warm-up"
-        return f"It was traced {times}, and keeps every trace. {row.way_out}"
-    return f"{row.reason}{' But this was made after the warm-up.' * (kind == 'leak')} {row.way_out}".strip()
 
 
 def largest_end(grouping: Grouping, group: HolderGroup) -> int:
@@ -92,6 +80,6 @@ def largest_end(grouping: Grouping, group: HolderGroup) -> int:
     objects = grouping.forest.objects
 
     def size(chain_end: int) -> int:
-        return sum(contents.size_of(objects[node])[1] for node in group.chain_ends[chain_end])
+        return sum(size_of(objects[node])[1] for node in group.chain_ends[chain_end])
 
     return max(group.chain_ends, key=size)

@@ -10,12 +10,8 @@ from leakcheck.heap.collector import array_type
 from leakcheck.heap.edges import LRU_CACHE
 from leakcheck.heap.search import Level
 from leakcheck.heap.stacks import thread_name
-from leakcheck.tf import private, tapes, tracked_types
-from leakcheck.tf.private import need
+from leakcheck.tf import hints, is_eager_tensor
 
-TAPE = (
-    "A GradientTape keeps every tensor that it recorded. Make a new tape for each step, or call tape.reset()."
-)
 _MISSING_DECREF = (
     "No Python object refers to it: native code took a reference and never gave it back. "
     "Look for a missing Py_DECREF in an extension that the test calls."
@@ -32,7 +28,6 @@ _CYCLE = (
     "Use a list, or break the cycle yourself."
 )
 
-OLD_GRAPH = "Every call adds ops to this long-lived graph. Build them once, then call graph.finalize()."
 
 _COMMON = {id(dict), id(list), id(tuple), id(types.ModuleType)}
 _BY_TYPE = (
@@ -76,21 +71,16 @@ def _from_root(chains: Chains, root: int, end: int) -> Iterator[str]:
         yield "A context variable keeps its value. Reset it with the token that set() returned."
     elif root == end or not (callable(item) or safe_read.is_a(item, (tuple, list, dict))):
         yield _MISSING_DECREF
-    elif tapes.is_any_open():
-        yield "A GradientTape is still open and records every op. Find the one that was entered and never exited."
+    elif hint := hints.for_native_container():
+        yield hint
     else:
         yield _REGISTERED if callable(item) else f"{_REGISTERED} Otherwise, look for a missing Py_DECREF."
 
 
 def _from_path(chains: Chains, path: list[int]) -> Iterator[str]:
     above = [item for node in path[1:-1] if id(type(item := chains.forest.objects[node])) not in _COMMON]
-    if above and any(chains.edge(node).text in private.KERAS_NODES for node in path):
-        yield "A long-lived Keras layer remembers every model that is built on it. Build them once, or on a copy."
+    yield from hints.from_path(above, [chains.edge(node).text for node in path] if above else ())
     for index, item in enumerate(above):
-        if item is need("session_stack"):
-            yield "The session is still open, and keeps its graph. Close it, or open it in a `with` statement."
-        if item is need("graph_stack"):
-            yield "The graph is still the default. Leave its as_default() block, or close its InteractiveSession."
         if type(item) is LRU_CACHE:
             yield (
                 "lru_cache on a method keeps every self, and every result. "
@@ -101,16 +91,14 @@ def _from_path(chains: Chains, path: list[int]) -> Iterator[str]:
         yield from (hint for names, hint in _BY_TYPE if safe_read.is_a(item, safe_read.loaded_types(*names)))
 
 
-def _from_subject(chains: Chains, path: list[int], nouns: set[str], warmed: bool) -> str:
+def _from_chain_end(chains: Chains, path: list[int], nouns: set[str], warmed: bool) -> str:
     objects, end = chains.forest.objects, path[-1]
     if (
         nouns == {"variable"}
         and not warmed
-        and any(safe_read.is_a(objects[n], tracked_types.kinds().composites) for n in path[:-1])
+        and (hint := hints.for_late_variable([objects[n] for n in path[:-1]]))
     ):
-        return (
-            "A long-lived layer or model built this variable in the test. Build it earlier, or use warmup=1."
-        )
+        return hint
     if not any(chains.edge(node).is_item for node in reversed(path)):
         once = (
             "Each run replaces it."
@@ -118,15 +106,15 @@ def _from_subject(chains: Chains, path: list[int], nouns: set[str], warmed: bool
             else "If it is built only once, build it earlier or use warmup=1."
         )
         return f"Set it to None when it has served. {once}"
-    if type(objects[end]) is not need("EagerTensor"):
+    if not is_eager_tensor(objects[end]):
         return "Remove it from the collection when it has served."
     text = chains.edge(end).text
     name = key if (key := text[2:-2]).isidentifier() and text == f"['{key}']" else "x"
-    return f"Keep float({name}) or {name}.numpy(), not the tensor."
+    return hints.for_kept_tensor(name)
 
 
 def hint_for(chains: Chains, end: int, nouns: set[str], *, warmed: bool) -> str:
     """`nouns` are the sorts of object that the holder keeps."""
     path = chains.path(end)
     specific = next(_from_path(chains, path), None) or next(_from_root(chains, path[0], end), None)
-    return specific or _from_subject(chains, path, nouns, warmed)
+    return specific or _from_chain_end(chains, path, nouns, warmed)

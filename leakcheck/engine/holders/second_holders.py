@@ -1,15 +1,16 @@
 """Finds a second, independent holder of leaked objects, since fixing the first alone would free nothing."""
 
 from leakcheck.engine.holders.findings import largest_end
-from leakcheck.engine.holders.groups import Grouping, HolderGroup, KnownQuery
+from leakcheck.engine.holders.groups import Grouping, HolderGroup
+from leakcheck.engine.holders.query import KnownQuery
 from leakcheck.heap.chains import Chains
 from leakcheck.heap.checker_refs import Objects
 from leakcheck.heap.search import Level, Scope, search
-from leakcheck.tf import contents
+from leakcheck.tf import describe
 
 
 def second_holders(first: Grouping, groups: list[HolderGroup], query: KnownQuery) -> dict[HolderGroup, str]:
-    """Return the one-line chain of another holder for each claim that has one. It spoils `query`."""
+    """Return the one-line chain of another holder for each group that has one. It spoils `query`."""
     forest = first.forest
     groups = [group for group in groups if forest.parents[group.holder_node] >= 0 and first.is_shared(group)]
     if not groups:
@@ -23,7 +24,7 @@ def second_holders(first: Grouping, groups: list[HolderGroup], query: KnownQuery
             query.add_root(forest.objects[node], Level.NEVER, group.holder)
 
     others = search(Objects(forest.objects[end] for end in ends.values()), query, Scope.REACHABLE)
-    chains = Chains(others, query.names, contents.describe)
+    chains = Chains(others, query.names, describe)
     reached = {id(others.objects[node]): node for node in others.targets if others.levels[node] == Level.HELD}
     found = {}
     for group, end in ends.items():

@@ -5,18 +5,17 @@ program first, from its own modules and the running functions. It searches furth
 for the rest.
 """
 
-import functools
-import sys
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
-from types import ModuleType
+from types import FrameType
 from typing import Any, NamedTuple
 
+from leakcheck.engine.holders.excusing import past_excuses
 from leakcheck.engine.holders.findings import FindingBuilder
-from leakcheck.engine.holders.groups import Grouping, HolderGroup, KnownQuery
+from leakcheck.engine.holders.groups import Grouping, HolderGroup
+from leakcheck.engine.holders.query import KnownQuery
 from leakcheck.engine.holders.tape_holders import TapeContents, contents_of_tapes
 from leakcheck.engine.options import Options
-from leakcheck.engine.tensors.holder_search import MAX_SEARCHES, excuse_ignored
 from leakcheck.heap import collector, safe_read
 from leakcheck.heap.chains import Chains
 from leakcheck.heap.checker_refs import Objects, Own
@@ -24,13 +23,20 @@ from leakcheck.heap.search import Forest, Level, Scope, search
 from leakcheck.heap.stacks import module_of
 from leakcheck.heap.weakset import WeakObjects
 from leakcheck.reports.model import Finding
-from leakcheck.tf import graphs, known_holders, private, sampling
-from leakcheck.tf.functions import LIBRARIES
-from leakcheck.tf.private import need
-from leakcheck.unpatched import SEPARATOR, STANDARD_LIBRARY
+from leakcheck.tf import (
+    is_empty_default_graph,
+    is_framework,
+    is_trace,
+    library_namespaces,
+    op_count,
+    row_by_name,
+    size_of,
+)
 
 
 class Holder(NamedTuple):
+    """What a holder is known by from one snapshot to the next."""
+
     name: str
     ignored: bool
 
@@ -46,6 +52,8 @@ class Holding(NamedTuple):
     """Whether its chain leads to something made since the last snapshot."""
     in_user_code: bool
     """Whether every snapshot sees it, and not only those that search the whole heap."""
+    is_made_by_each_call: bool = False
+    """Whether it is a local model or dataset, or a local of a library, and not a tensor that is added to."""
 
 
 class _Part(NamedTuple):
@@ -72,31 +80,30 @@ class Snapshot(Own):
             self._search_user_code(ended_frames)
 
     def _search_user_code(self, frames: Objects) -> None:
-        query = _query(whole_heap=False)
+        query = KnownQuery().add_known_holders(whole_heap=False)
         for frame in frames:
             query.add_root(
                 frame, Level.HELD, f"{module_of(frame)}.{safe_read.shorten(frame.f_code.co_name)}()"
             )
-        query.keep_out(_library_namespaces())
+        query.keep_out(library_namespaces())
         forest = self._search(self.rest, query, Scope.REACHABLE)
         levels = forest.levels
         self._parts.append(_Part(forest, query, [n for n in forest.targets if levels[n] == Level.HELD], True))
         self.rest = Objects(forest.objects[n] for n in forest.targets if levels[n] != Level.HELD)
 
     def _search(self, objects: Objects, query: KnownQuery, scope: Scope) -> Forest:
-        """Search again past each ignored holder, which must not hide another. Its objects are then not near."""
-        done: set[tuple[int, int]] = set()
-        for _ in range(MAX_SEARCHES):
-            forest, count = search(objects, query, scope), len(done)
-            if self._options.ignore:
-                held = [node for node in forest.targets if forest.levels[node] == Level.HELD]
-                found = self._attribute(_Part(forest, query, held, False), lambda item: False)
-                for group in found.groups:
-                    if group.ignored:
-                        excuse_ignored(found, group, self._options, done)
-            if len(done) == count:
-                break
-        return forest
+        """The objects of an ignored holder are left for a search of the whole heap."""
+
+        def group(_: object = None) -> Grouping:
+            forest = search(objects, query, scope)
+            held = [node for node in forest.targets if forest.levels[node] == Level.HELD]
+            return self._attribute(_Part(forest, query, held, False), lambda item: False)
+
+        return (
+            past_excuses(group(), group, known=False).forest
+            if self._options.ignore
+            else search(objects, query, scope)
+        )
 
     def search_whole_heap(self) -> None:
         found = self._attribute_anywhere(self.rest)
@@ -107,7 +114,7 @@ class Snapshot(Own):
         self._parts.append(_Part(found.forest, found.query, targets, False))
 
     def _attribute_anywhere(self, objects: Objects, *, garbage_too: bool = False) -> Grouping:
-        query = _query(whole_heap=True)
+        query = KnownQuery().add_known_holders(whole_heap=True)
         forest = self._search(objects, query, Scope.WHOLE)
         roots, arrays = Chains(forest, query.names, lambda item: None).roots, collector.array_type() or ()
         # Garbage is left out, except for a cycle through an array, which is never freed.
@@ -125,10 +132,9 @@ class Snapshot(Own):
 
     def holdings(self, seen: WeakObjects) -> dict[Holder, Holding]:
         """`seen` is what the last snapshot had. A chain runs through an old model to what is new in it."""
-        trace = need("ConcreteFunction")  # all count as new, so that a hint gives their total
 
         def is_new(item: object) -> bool:
-            return item not in seen or safe_read.is_a(item, trace)
+            return item not in seen or is_trace(item)  # so that a hint gives the total of traces
 
         builder = FindingBuilder(warmed=True)
         result: dict[Holder, Holding] = {}
@@ -136,7 +142,8 @@ class Snapshot(Own):
             found = self._attribute(part, is_new)
             by_holder: dict[Holder, list[HolderGroup]] = {}
             for group in found.groups:
-                _recognise_default_graph(group)
+                if row := row_by_name(group.holder):
+                    group.row, group.kind, group.holder = row, row.kind, row.path
                 by_holder.setdefault(Holder(group.holder, group.ignored), []).append(group)
             for holder, groups in by_holder.items():
                 if holder not in result:
@@ -155,9 +162,7 @@ class Snapshot(Own):
             targets = [node for node in part.targets if id(objects[node]) not in skipped]
             found = self._attribute(part._replace(targets=targets), lambda item: True)
             for group in found.groups:
-                if group.row is not known_holders.DEFAULT_GRAPH or any(
-                    sampling.op_count(objects[node]) for node in group.targets()
-                ):
+                if not all(is_empty_default_graph(objects[node]) for node in group.targets()):
                     yield Holder(group.holder, group.ignored), builder.finding(found, group)
         yield from (pair for pair in self.on_tapes(builder) if pair[0] not in taken)
 
@@ -177,7 +182,7 @@ def _holding(
 ) -> Holding:
     objects = found.forest.objects
     members = Objects(objects[node] for group in groups for node in group.targets())
-    ops = {node: n for group in groups for node in group.targets() if (n := sampling.op_count(objects[node]))}
+    ops = {node: n for group in groups for node in group.targets() if (n := op_count(objects[node]))}
     shown = {id(objects[node]) for group in groups for node in group.chain_ends}
     total = builder.weigh("leak", groups[0].holder, members, shown)
 
@@ -186,47 +191,9 @@ def _holding(
     fresh = [entry for entry in chain_ends if any(objects[node] not in seen for node in entry[2])]
     growable = [(group, node, list[int]()) for group in groups for node in group.targets() if node in ops]
     group, end, nodes = (fresh or growable or chain_ends)[-1]
-    example = HolderGroup(group.kind, group.holder, group.holder_node, group.row, group.ignored)
-    example.chain_ends, example.traces = {end: nodes}, group.traces
+    example = replace(group, chain_ends={end: nodes})
     told = FindingBuilder(warmed=True).finding(found, example)
     finding = replace(total, kind=told.kind, chain=told.chain, hint=told.hint)
-    return Holding(finding, sum(ops.values()), bool(fresh), in_user_code)
-
-
-def _recognise_default_graph(group: HolderGroup) -> None:
-    """Each thread has its own, and a query knows only that of the thread that makes it."""
-    if group.holder.endswith(f".{private.GLOBAL_GRAPH}"):
-        group.row = known_holders.DEFAULT_GRAPH
-        group.kind, group.holder = group.row.kind, group.row.path
-
-
-def _query(*, whole_heap: bool) -> KnownQuery:
-    query = KnownQuery()
-    if (default := graphs.global_graph()) is not None:
-        query.add_known(default, known_holders.DEFAULT_GRAPH)
-    query.add_known_holders(whole_heap=whole_heap)
-    return query
-
-
-def _library_namespaces() -> Objects:
-    """Return the modules that are not the program's own, and their globals, which functions lead to."""
-    modules = sys.modules.copy()
-    found = Objects()
-    for name in _library_names(tuple(modules)):
-        if issubclass(type(module := modules[name]), ModuleType):
-            found += (module, safe_read.attributes(module))
-    return found
-
-
-@functools.lru_cache(maxsize=1)
-def _library_names(names: tuple[str, ...]) -> list[str]:
-    installed = (f"{SEPARATOR}site-packages{SEPARATOR}", f"{SEPARATOR}dist-packages{SEPARATOR}")
-
-    def is_library(name: str) -> bool:
-        path = (safe_read.attributes(sys.modules.get(name)) or {}).get("__file__")
-        return name.partition(".")[0] in (*LIBRARIES, "leakcheck", *sys.builtin_module_names) or (
-            type(path) is str
-            and (path.startswith(STANDARD_LIBRARY) or any(folder in path for folder in installed))
-        )
-
-    return [name for name in names if type(name) is str and name != "__main__" and is_library(name)]
+    root = objects[found.chains.roots[end]]
+    is_local = type(root) is FrameType and (is_framework(module_of(root)) or not size_of(objects[end])[0])
+    return Holding(finding, sum(ops.values()), bool(fresh), in_user_code, is_local)

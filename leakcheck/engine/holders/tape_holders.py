@@ -1,24 +1,21 @@
 """Gives the survivors that a GradientTape holds, in native code, to whoever holds the tape."""
 
-import functools
 import types
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from leakcheck.engine.holders import hints
-from leakcheck.engine.holders.findings import FindingBuilder, known_hint
+from leakcheck.engine.holders.findings import FindingBuilder
 from leakcheck.engine.holders.groups import Grouping, HolderGroup
 from leakcheck.heap import safe_read
 from leakcheck.heap.checker_refs import Objects
 from leakcheck.heap.search import Level
 from leakcheck.reports.model import Chain, Finding, Link
-from leakcheck.tf import contents, tapes
-from leakcheck.tf.private import need
+from leakcheck.tf import can_be_on_a_tape, describe, hints, live_tapes, recorded_by, size_of
 
 
 class TapeContents(NamedTuple):
-    """The targets of a search that one tape holds, and the claim on that tape."""
+    """The targets of a search that one tape holds, and the holder of that tape."""
 
     targets: list[int]
     grouping: Grouping
@@ -31,36 +28,35 @@ class TapeContents(NamedTuple):
 
     def finding(self, objects: Objects, builder: FindingBuilder) -> Finding:
         members = Objects(objects[node] for node in self.targets)
-        largest = max(members, key=lambda item: contents.size_of(item)[1])
-        last = Link(".<recorded in native code>", contents.describe(largest) or safe_read.describe(largest))
+        largest = max(members, key=lambda item: size_of(item)[1])
+        last = Link(".<recorded in native code>", describe(largest) or safe_read.describe(largest))
         finding = builder.weigh(self.group.kind, self.group.holder, members, set())
         row = self.group.row
-        hint = hints.TAPE if row is None else known_hint(self.group, row, finding.kind)
+        hint = (
+            hints.TAPE if row is None else hints.for_known_holder(row, finding.kind, len(self.group.traces))
+        )
         return replace(finding, chain=Chain((*self.grouping.chains.chain(self.tape), last)), hint=hint)
 
 
 def contents_of_tapes(found: Grouping, attribute: Callable[[Objects], Grouping]) -> list[TapeContents]:
     """`attribute` finds who holds some objects."""
     objects, chains = found.forest.objects, found.chains
-    # A tape holds tuples of an op's inputs and outputs, gradient functions, and the variables that it watches.
-    # A bare tensor with a reference too many is never its doing.
-    held = (tuple, list, types.FunctionType, types.MethodType, functools.partial, need("Variable"))
     by_root: dict[int, list[int]] = {}
     for node in found.targets:
         by_root.setdefault(chains.roots[node], []).append(node)
     by_root = {
         root: nodes
         for root, nodes in by_root.items()
-        if safe_read.is_a(objects[root], held) and chains.is_native(root)
+        if can_be_on_a_tape(objects[root]) and chains.is_native(root)
     }
     if not by_root:
         return []
 
     candidates = Objects(objects[node] for nodes in by_root.values() for node in nodes)
     owned: dict[int, list[int]] = {}
-    live = tapes.live_tapes()
+    live = live_tapes()
     for index in range(len(live)):
-        ids = tapes.recorded_by(live[index], candidates)
+        ids = recorded_by(live[index], candidates)
         for root in [
             root for root, nodes in by_root.items() if any(id(objects[node]) in ids for node in nodes)
         ]:

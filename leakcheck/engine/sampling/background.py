@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from leakcheck.engine.sampling.history import Moment
 from leakcheck.engine.sampling.sampler import Sampler
 from leakcheck.heap.checker_refs import Own
-from leakcheck.tf import sampling
+from leakcheck.tf import Activity, is_imported
 from leakcheck.unpatched import time
 
 _TICK = 0.01
@@ -56,13 +56,13 @@ class Background(Own):
 
     def _run(self) -> None:
         try:
-            while not (self._stopping or sampling.is_imported()):
+            while not (self._stopping or is_imported()):
                 time.sleep(_TICK)
-            activity = sampling.Activity()
+            activity = Activity()
             while not self._stopping:
                 if activity.since_last_asked():
                     self._clock += _TICK
-                    if self._sampler.is_due((moment := self._now()).clock):
+                    if self._sampler.schedule.is_due((moment := self._now()).clock):
                         started = time.thread_time()
                         with _undisturbed():
                             self._sampler.sample(moment)

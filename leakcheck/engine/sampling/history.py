@@ -17,10 +17,13 @@ from leakcheck.engine.sampling.trend import (
 from leakcheck.reports.model import Series
 
 _FORGET_AFTER = 8  # samples in which a holder had nothing; a program can make new names without end
+_STEADY_SLOPE = 0.1  # objects a step; a single rise that is less steep is one thing being built
 TEMPORARIES = 10  # so many objects come and go in any step
 
 
 class Moment(NamedTuple):
+    """When a sample was taken."""
+
     clock: float
     """What trends are judged over. For a script it is the seconds of work, without those of waiting."""
     shown: float
@@ -54,6 +57,8 @@ class Track:
 
 
 class HolderHistory:
+    """What one holder had in each sample."""
+
     def __init__(self, holding: Holding, earlier: list[Moment]) -> None:
         self.holding = holding
         self.count, self.nbytes, self.ops = Track(earlier), Track(earlier), Track(earlier)
@@ -65,7 +70,7 @@ class HolderHistory:
         if holding is None and is_last:
             return  # the locals of main() are gone when a script ends, however much they grew
         if holding and not holding.in_user_code:
-            # A running function of the library reached the same objects, and was given them for a while.
+            # While a library function runs, its locals can be named as the holder. Ignore those samples' zeros.
             while self.absences and self.count.values[-1:] == [0]:
                 self._forget_absence()
         self.absences = 0 if holding else self.absences + 1
@@ -108,7 +113,7 @@ class HolderHistory:
         gain, end = values[-1] - max(values[:-rises]), len(values) - 1
         slope = track.slope(Trend("", end - 1, end))
         if rises == 1:  # it may be one jump, unless it is about as large as the steps were many
-            return counts_steps and track is not self.nbytes and gain > TEMPORARIES and slope >= 0.1
+            return counts_steps and track is not self.nbytes and gain > TEMPORARIES and slope >= _STEADY_SLOPE
         return gain >= MIN_RISES and slope > track.slope(Trend("", end - 2, end - 1)) / 2
 
     def leading(self) -> tuple[Track, Trend]:
@@ -118,6 +123,8 @@ class HolderHistory:
 
 
 class History:
+    """What all holders and totals were in each sample."""
+
     def __init__(self) -> None:
         self.holders: dict[Holder, HolderHistory] = {}
         self.objects = Track()
@@ -137,7 +144,7 @@ class History:
         is_full_search: bool,
         is_last: bool,
     ) -> None:
-        """Unless the sample `is_full_search`, it says nothing about the holders that are not near."""
+        """Unless the sample `is_full_search`, it says nothing about the holders in libraries."""
         for holder, holding in holdings.items():
             if holder not in self.holders:
                 earlier = self.objects if holding.in_user_code else self._whole

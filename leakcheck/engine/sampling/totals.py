@@ -36,9 +36,7 @@ class MemoryTotals:
             settling.drain(meters)
             settling.wait(meters, quiet=0.002, limit=0.1)
         levels = {meter.device: _requested(meter) if settle else meter.in_use() for meter in meters}
-        if (resident := process_memory()) is not None:
-            levels[PROCESS] = resident
-        return levels
+        return {**levels, PROCESS: process_memory()}
 
 
 def _requested(meter: Meter) -> int:

@@ -11,9 +11,16 @@ MIN_SAMPLES = MIN_RISES + 1
 
 SURE_RISES = 8  # so many are growth even if they began late in the run
 GRACE = 0.15  # a loop is followed by some saving or evaluating; this share of its length is no plateau yet
+_WARM_UP = 1 / 4  # so much of a run may go up and down before that counts as filling and emptying
+_GIVEN_BACK = 1 / 2  # a holder that gives back this share of its gain is a buffer that is emptied
+_SHORT_RISE = 1 / 3  # a few rises within this share of the run are something being built
+_SLOWED = 2.5  # growth that slows by this factor is a cache whose misses grow rare; noise gives up to 2
+_RESTS = 1.9  # growth in steps has stopped once it has missed nearly two of them
 
 
 class Trend(NamedTuple):
+    """What a series does, and where its rise lies."""
+
     name: str
     """One of report.TRENDS."""
     first: int = 0
@@ -32,8 +39,8 @@ def trend_of(positions: Sequence[float], values: Sequence[float], *, noise: floa
     floor = list(accumulate(reversed(values), min))[::-1]
     if not floor or floor[-1] - floor[0] <= noise:
         return Trend("flat")
-    given_back = max(values[index] - floor[index] for index in range(len(floor) // 4, len(floor)))
-    if given_back > (floor[-1] - floor[0]) / 2:
+    given_back = max(values[index] - floor[index] for index in range(int(len(floor) * _WARM_UP), len(floor)))
+    if given_back > (floor[-1] - floor[0]) * _GIVEN_BACK:
         return Trend("flat")  # filled and emptied in turn, and it ended part full
 
     rises = [index for index in range(1, len(floor)) if floor[index] > floor[index - 1]]
@@ -42,21 +49,21 @@ def trend_of(positions: Sequence[float], values: Sequence[float], *, noise: floa
         return plateau
     xs, ys = [positions[index] for index in rises], [floor[index] for index in rises]
     span = xs[-1] - xs[0]
-    if span <= 0 or (len(rises) < SURE_RISES and span < (positions[-1] - positions[0]) / 3):
+    if span <= 0 or (len(rises) < SURE_RISES and span < (positions[-1] - positions[0]) * _SHORT_RISE):
         return plateau
 
     one_third, two_thirds = (_between(xs, ys, xs[0] + span * share) for share in (1 / 3, 2 / 3))
     middle, late = two_thirds - one_third, ys[-1] - two_thirds
-    if late < middle / 2.5 or middle + late <= max(noise, 2 * given_back):
+    if late < middle / _SLOWED or middle + late <= max(noise, 2 * given_back):
         return plateau  # levelling off, as a cache does when misses grow rare
     before, last = ((ys[index] - ys[index - 1]) / (xs[index] - xs[index - 1]) for index in (-2, -1))
-    if xs[-1] - xs[-2] > span / 2 and last < before / 2.5:
+    if xs[-1] - xs[-2] > span / 2 and last < before / _SLOWED:
         return plateau  # it stopped somewhere in a long stretch without samples
 
     smallest_rise = min(floor[index] - floor[index - 1] for index in rises)
     period = smallest_rise / ((middle + late) / (span * 2 / 3))
     longest_rest = max(positions[after - 1] - positions[rise] for rise, after in pairwise(rises))
-    if positions[-1] - xs[-1] > max(GRACE * span, 1.9 * period, 1.9 * longest_rest):
+    if positions[-1] - xs[-1] > max(GRACE * span, _RESTS * period, _RESTS * longest_rest):
         return plateau
     first = min(bisect_left(xs, xs[0] + span / 3), len(rises) - 3)
     return Trend("growing", rises[first], rises[-1], len(rises))

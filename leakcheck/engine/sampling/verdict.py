@@ -12,29 +12,16 @@ from leakcheck.reports.model import Finding, Rate, ReportData, Series, fingerpri
 from leakcheck.reports.render.numbers import format_count, format_number
 from leakcheck.reports.render.text import ranked
 from leakcheck.sizes import format_size
-from leakcheck.tf.functions import LIBRARIES
+from leakcheck.tf import hints
 
 _DEVICE_OVERHEAD, _PROCESS_OVERHEAD = 256, 2048  # what each tensor may take besides its elements
 _DEVICE_NOISE = 2**20  # of a level that counts whole chunks, or is read while work is in flight
 _PROCESS_NOISE = 2 * 2**20
 
-_SWELLING_HINT = (
-    "It gets larger and larger, as when tf.concat adds to it in every step. Keep a running total or a "
-    "window, or keep the parts as NumPy arrays."
-)
-_DEVICE_HINT = (
-    "No Python tensor accounts for these bytes. Look for lookup tables made again and again, kept "
-    "np.asarray(tensor) views, DLPack capsules and queues. To find their holder, put "
-    "assert_no_device_growth around one step."
-)
-_PROCESS_HINT = (
-    "No tensor and no device accounts for it. After tf.random.set_seed, every eager random op adds a "
-    "kernel to TensorFlow's cache: draw the numbers inside a tf.function. For NumPy arrays and other "
-    "Python objects, try tracemalloc."
-)
-
 
 class LongRunVerdict:
+    """Judges the history of a long run, holder by holder."""
+
     def __init__(self, history: History, axis: str, options: Options) -> None:
         self._history = history
         self._axis = axis
@@ -54,14 +41,14 @@ class LongRunVerdict:
         if trend.name != "growing":
             has_grown = finding.kind == "library" and trend.name == "plateau" and not past.is_gone
             return finding if has_grown and finding.count > 1 else None  # one is a bare default graph
-        if track is past.nbytes and _is_made_anew_by_each_call(finding):
+        if track is past.nbytes and past.holding.is_made_by_each_call:
             return None  # a search that tries ever larger models has a larger one in each call
         notes = [f"It has {format_count(track.values[-1], 'op')}."] if track is past.ops else []
         if past.is_gone:
             notes.append(f"These are the amounts at {self._when(track, -1)}. It was let go before the end.")
         count = (past.ops if track is past.ops else past.count).slope(trend)
         rate = Rate(self._axis, max(count, 0), max(past.nbytes.slope(trend), 0))
-        hint = _SWELLING_HINT if track is past.nbytes and finding.kind == "leak" else finding.hint
+        hint = hints.SWELLING if track is past.nbytes and finding.kind == "leak" else finding.hint
         return replace(finding, rate=rate, hint=hint, notes=tuple(notes))
 
     def undecided(self) -> Iterator[str]:
@@ -146,7 +133,7 @@ class LongRunVerdict:
                 entries.append((self._options.ignores(growth.fingerprint, name), growth))
             elif excess and _is_steady(track, trend, objects):  # loading data does the same, so no verdict
                 pace = f"{format_size(excess)} per {self._axis}"
-                remarks.append(f"Process memory grows by {pace}. {_PROCESS_HINT}")
+                remarks.append(f"Process memory grows by {pace}. {hints.PROCESS_LEVEL}")
         return ReportData(
             subject,
             findings=tuple(ranked(tuple(finding for ignored, finding in entries if not ignored))),
@@ -164,18 +151,9 @@ class LongRunVerdict:
             fingerprint_of(name),
             nbytes=gain,
             devices=() if name == PROCESS else ((name, gain),),
-            hint=_PROCESS_HINT if name == PROCESS else _DEVICE_HINT,
+            hint=hints.PROCESS_LEVEL if name == PROCESS else hints.DEVICE_LEVEL,
             rate=Rate(self._axis, nbytes=slope),
         )
-
-
-def _is_made_anew_by_each_call(finding: Finding) -> bool:
-    """Whether it is a local model or dataset, or any local of a library, as opposed to a tensor that is added to."""
-    if not finding.chain or not (root := finding.chain[0].edge).endswith("()"):
-        return False
-    return (
-        root.partition(".")[0] in LIBRARIES or "[" not in finding.chain[-1].target
-    )  # a tensor shows its shape
 
 
 def _unless_rising(trend: Trend, is_rising: bool) -> Trend:

@@ -7,7 +7,7 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from leakcheck.engine.holders.groups import KnownQuery
+from leakcheck.engine.holders.query import KnownQuery
 from leakcheck.engine.tensors import event_loops, patches, runners
 from leakcheck.heap import safe_read
 from leakcheck.heap.checker_refs import Own

@@ -8,8 +8,8 @@ from typing import Any
 
 from leakcheck.heap import safe_read
 from leakcheck.heap.collector import instances
+from leakcheck.heap.holder_table import KnownHolder
 from leakcheck.heap.stacks import local_variables, module_of, outward
-from leakcheck.tf.known_holders import KnownHolder
 
 _MODULES = (
     *("_pytest.", "pluggy.", "pytest_", "xdist.", "unittest.", "absl.testing.", "contextlib", "leakcheck."),

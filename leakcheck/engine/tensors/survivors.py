@@ -7,19 +7,22 @@ from types import FrameType
 from typing import NamedTuple
 
 from leakcheck.engine.holders.findings import FindingBuilder
+from leakcheck.engine.holders.query import KnownQuery
 from leakcheck.engine.tensors.holder_search import HolderSearch
-from leakcheck.engine.tensors.verdict import CLEAN, TensorVerdict, describe
+from leakcheck.engine.tensors.verdict import CLEAN, TensorVerdict, verdict_on
 from leakcheck.heap import collector, safe_read
 from leakcheck.heap.checker_refs import Objects, Own
 from leakcheck.heap.marks import Mark
-from leakcheck.heap.search import Forest, Level, Query, Scope, search
+from leakcheck.heap.search import Forest, Level, Scope, search
 from leakcheck.heap.weakset import WeakObjects
 from leakcheck.reports.model import Chain, Finding, Link
-from leakcheck.tf import graphs, tracked_types
+from leakcheck.tf import clear_caches, is_eager_tensor, is_empty_default_graph, suspects, tracked
 from leakcheck.unpatched import time
 
-_MAX_COLLECTIONS = 3
-_GRACE_SECONDS, _POLL_SECONDS = 0.25, 0.002
+_MAX_COLLECTIONS = 3  # finalizers can let go of more garbage, but seldom twice over
+_COLLECTIONS_FOR_GARBAGE = 2  # garbage that outlasts these cannot be collected
+_GRACE_SECONDS = 0.25  # long enough for another thread to finish with the batch that it has in hand
+_POLL_SECONDS = 0.002
 
 
 class _Leaks(NamedTuple):
@@ -56,7 +59,7 @@ class Survivors(Own):
         """Clear TensorFlow's caches and free the garbage that the test made."""
         if not self._collected:
             self._collected = True
-            tracked_types.clear_caches()
+            clear_caches()
             # Freeing garbage runs callbacks, which let go of more.
             for _ in range(_MAX_COLLECTIONS):
                 if not self.mark.collect_new() or not self.alive():
@@ -69,20 +72,17 @@ class Survivors(Own):
 
     def alive(self, *, shapes: bool = False) -> Objects:
         """Return the new tensors, variables and graphs that are the test's, uncollected garbage included."""
-        found = self.mark.new_objects(tracked_types.suspects() if shapes else tracked_types.kinds().memory)
+        found = self.mark.new_objects(suspects() if shapes else tracked().memory)
         if not found:
             return found
-        excluded, only, default = self.holder_search.excluded, self._only, graphs.global_graph()
+        excluded, only = self.holder_search.excluded, self._only
         return Objects(
             item
             for item in found
             if item not in excluded
             and (only is None or item in only)
-            and not (item is default and not default.version)
+            and (is_eager_tensor(item) or not is_empty_default_graph(item))
         )
-
-    def findings(self) -> tuple[Finding, ...]:
-        return self.verdict().findings
 
     def verdict(self) -> TensorVerdict:
         if self._verdict is None:
@@ -95,7 +95,7 @@ class Survivors(Own):
 
     def _judge(self) -> TensorVerdict:
         if self.alive():
-            tracked_types.clear_caches()
+            clear_caches()
             if self.alive():
                 self.collect()
         if not self.alive() and self._shapes_are_accounted_for():
@@ -106,9 +106,7 @@ class Survivors(Own):
     def _shapes_are_accounted_for(self) -> bool:
         if not (shapes := self.alive(shapes=True)):
             return True
-        query = Query()
-        query.hidden = tracked_types.hidden_members()
-        forest = search(shapes, query, Scope.LOCAL, self.mark)
+        forest = search(shapes, KnownQuery(), Scope.LOCAL, self.mark)
         return all(forest.excess[node] <= 0 for node in forest.targets)
 
     def _judge_locally(self, *, with_known: bool) -> TensorVerdict | None:
@@ -123,7 +121,7 @@ class Survivors(Own):
         if all(forest.levels[node] == Level.EXEMPT for node in targets):
             return TensorVerdict(exempt=WeakObjects(forest.objects[node] for node in targets))
         found = self.holder_search.grouping(forest, query, counts_all=False)
-        return describe(found, self.holder_search, self._warmed)[0]
+        return verdict_on(found, self.holder_search, self._warmed)[0]
 
     def _judge_whole_heap(self) -> TensorVerdict:
         while True:
@@ -142,7 +140,7 @@ class Survivors(Own):
         if self._needs_full_collection(forest):
             return None, _Leaks()
         found = self.holder_search.refine(forest, query)
-        verdict, roots = describe(found, self.holder_search, self._warmed)
+        verdict, roots = verdict_on(found, self.holder_search, self._warmed)
         frames = [(chains, root) for chains, root in roots if type(chains.forest.objects[root]) is FrameType]
         return verdict, _Leaks(
             exist=bool(roots),
@@ -155,7 +153,9 @@ class Survivors(Own):
         levels = {forest.levels[node] for node in self.holder_search.counted(forest)} - {Level.EXEMPT}
         if not levels or self._full_collections >= _MAX_COLLECTIONS:
             return False
-        return forest.garbage_acts or (Level.NEVER in levels and self._full_collections < 2)
+        return forest.garbage_acts or (
+            Level.NEVER in levels and self._full_collections < _COLLECTIONS_FOR_GARBAGE
+        )
 
     def _some_die(self, verdict: TensorVerdict, patience: float) -> bool:
         """Wait for survivors to die. If some do, the rest are judged again, and nothing that was made since."""
@@ -185,5 +185,5 @@ class Survivors(Own):
 
     @staticmethod
     def _alive_in(made: WeakObjects) -> Objects:
-        memory = tracked_types.kinds().memory
+        memory = tracked().memory
         return Objects(item for item in made.alive() if safe_read.is_a(item, memory))

@@ -1,4 +1,4 @@
-"""The verdict on a check's survivors, put together from the claims on them."""
+"""The verdict on a check's survivors, put together from their holders."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -16,6 +16,8 @@ from leakcheck.reports.model import Finding
 
 
 class TensorVerdict(NamedTuple):
+    """The findings on a check's survivors, and the survivors behind them."""
+
     findings: tuple[Finding, ...] = ()
     excused: tuple[Finding, ...] = ()
     judged: WeakObjects = WeakObjects()
@@ -31,7 +33,7 @@ class TensorVerdict(NamedTuple):
 CLEAN = TensorVerdict()
 
 
-def describe(
+def verdict_on(
     found: Grouping, holder_search: HolderSearch, warmed: bool
 ) -> tuple[TensorVerdict, list[tuple[Chains, int]]]:
     """Return the verdict, and the root of each leak's chain."""
@@ -40,16 +42,15 @@ def describe(
     recorded = contents_of_tapes(found, holder_search.attribute) if found.counts_all else []
     found = found.without({node for entry in recorded for node in entry.targets})
 
-    # Shared bytes go to the first claim that is weighed, so the leaks come first.
-    groups = sorted(
-        (c for c in found.groups if c.kind != "exempt"), key=lambda c: (c.ignored, c.kind != "leak")
-    )
+    # Shared bytes go to the first group that is weighed, so the leaks come first.
+    groups = sorted((c for c in found.groups if not c.is_exempt), key=lambda c: (c.ignored, c.kind != "leak"))
     findings = {group: builder.finding(found, group) for group in groups}
-    leaks = [group for group in groups if group.kind == "leak" and group.row is None and not group.ignored]
+    leaks = [group for group in groups if group.is_leak and group.row is None]
     for group, other in second_holders(found, leaks, found.query).items():
-        findings[group] = replace(findings[group], notes=(*findings[group].notes, f"Also held by {other}"))
+        notes = (*findings[group].notes, f"Also held by {other}")
+        findings[group] = replace(findings[group], notes=notes, other_holders=(other,))
     described = list(findings.items())
-    described += [(e.group, e.finding(objects, builder)) for e in recorded if e.group.kind != "exempt"]
+    described += [(e.group, e.finding(objects, builder)) for e in recorded if not e.group.is_exempt]
 
     holdings = [(group, group.targets()) for group in found.groups] + [(e.group, e.targets) for e in recorded]
     members: dict[tuple[str, str, bool], WeakObjects] = {}
@@ -60,15 +61,13 @@ def describe(
     verdict = TensorVerdict(
         combined(finding for group, finding in described if not group.ignored),
         combined(finding for group, finding in described if group.ignored),
-        WeakObjects(objects[node] for group, nodes in holdings if group.kind != "exempt" for node in nodes),
-        WeakObjects(objects[node] for group, nodes in holdings if group.kind == "exempt" for node in nodes),
+        WeakObjects(objects[node] for group, nodes in holdings if not group.is_exempt for node in nodes),
+        WeakObjects(objects[node] for group, nodes in holdings if group.is_exempt for node in nodes),
         members,
         frozenset(group.fingerprint for group in groups if _can_pile_up(found.chains, group)),
     )
     held = [(found.chains, group) for group in groups] + [(e.grouping.chains, e.group) for e in recorded]
-    roots = [
-        (chains, chains.roots[c.holder_node]) for chains, c in held if c.kind == "leak" and not c.ignored
-    ]
+    roots = [(chains, chains.roots[c.holder_node]) for chains, c in held if c.is_leak]
     return verdict, list(dict.fromkeys(roots))
 
 

@@ -6,11 +6,11 @@ from graphlib import TopologicalSorter
 from typing import Any, NamedTuple
 
 from leakcheck.heap.signals import reraise_from_handler
+from leakcheck.meters.reading import CHUNK
 from leakcheck.tf import contents
 from leakcheck.tf.memory.runtime import tf
 
 _COPIES = 4  # a function is instantiated again for its gradient, and a kernel may reorder its weights
-_LEAST = 256
 _WIDEST_ELEMENT = 24  # a string
 _NEED_ONLY_SHAPES = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
 _FOLDED_BY_A_ZERO = ("Mul", "MulNoNan", "MatMul", "Div", "RealDiv", "LogicalAnd", "Pow")
@@ -48,7 +48,7 @@ class _Walk:
             node, inputs = by_name[name], [fixed.get(source) for source in sources[name]]
             results = [result for callee in self._callees(node) for result in self._call(callee, inputs)]
             fixed[name] = value = _value(node, inputs, list(filter(None, results)))
-            self.nbytes += _LEAST + _COPIES * (value.nbytes if value else 0)
+            self.nbytes += CHUNK + _COPIES * (value.nbytes if value else 0)
             if "shared_name" in node.attr or node.op.startswith("GetSessionHandle"):
                 self.nbytes = math.inf
 

@@ -29,10 +29,6 @@ class PeakWatch:
         self._lost: dict[str, str] = {}
         self._unknown = False
         self._is_tracing = runtime.is_tracing()
-        self.resume()
-
-    def resume(self) -> None:
-        """Go on after `stop`. What happened in between does not count."""
         if self._is_tracing:
             return
         selected = selection.at_start(self._devices)
@@ -43,7 +39,7 @@ class PeakWatch:
             self._unknown = selected.unknown
             for meter in selected.meters:
                 meter.reset_peak()
-                self._floors[meter.device] = meter.in_use() - self.growth.get(meter.device, 0)
+                self._floors[meter.device] = meter.in_use()
             _open.append(self)
             calls.listen((private.RESET_PEAK,), self._around_reset)
 

@@ -21,7 +21,7 @@ TRACING = (
     "It was opened while a tf.function was being traced, when ops are only recorded and nothing runs. "
     "Put it around the call of the function."
 )
-OR_THE_CPU = ', or measure the CPU with devices="CPU" (for growth, assert_no_device_growth)'
+_OR_THE_CPU = ', or measure the CPU with devices="CPU" (for growth, assert_no_device_growth)'
 
 # Opening a meter runs ops, so each eager context does it once. Keys are device names and tuples of them.
 _opened: weakref.WeakKeyDictionary[Any, dict[object, Any]] = weakref.WeakKeyDictionary()
@@ -52,7 +52,7 @@ def at_end(devices: tuple[str, ...]) -> Selection:
     if not runtime.is_running():
         present = runtime.device_names()
         wanted, missing = names.match(devices, present)
-        gaps = tuple(_no_such_device(name, present) for name in missing)
+        gaps = tuple(no_such_device(name, present) for name in missing)
         if not wanted or not runtime.has_allocators():
             return Selection(gaps=gaps)
         if wanted == [names.CPU] and (meter := _cpu_without_runtime()):
@@ -84,7 +84,7 @@ def unknown_level(device: str) -> str:
 def _open(devices: tuple[str, ...], opened: dict[object, Any]) -> Selection:
     present = opened.get("present") or opened.setdefault("present", runtime.device_names())
     wanted, missing = names.match(devices, present)
-    meters, gaps = [], [_no_such_device(name, present) for name in missing]
+    meters, gaps = [], [no_such_device(name, present) for name in missing]
     for name in wanted:
         key = (exact.choice(), name)
         if key not in opened:
@@ -109,7 +109,7 @@ def _cpu_without_runtime() -> Meter | None:
     return meter
 
 
-def _no_such_device(name: str, present: list[str]) -> str:
+def no_such_device(name: str, present: list[str], or_else: str = _OR_THE_CPU) -> str:
     seen = f"TensorFlow sees no {name}, only {', '.join(present)}."
     if names.kind_of(name) != "GPU" or any(names.kind_of(other) == "GPU" for other in present):
         return f"{seen} Name one of those in devices=."
@@ -119,4 +119,4 @@ def _no_such_device(name: str, present: list[str]) -> str:
         fix = "Check the driver and CUDA_VISIBLE_DEVICES"
     else:
         fix = "Install tensorflow[and-cuda] on a machine with a GPU"
-    return f"{seen} {fix}{OR_THE_CPU}."
+    return f"{seen} {fix}{or_else}."

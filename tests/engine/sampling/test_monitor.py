@@ -88,7 +88,7 @@ def test_ignore_and_creation_sites(tf):
             KEPT.append(tf.ones([4]) * 2)
             monitor.step()
     ((site, count),) = monitor.report().excused[0].sites
-    assert ("test_monitor.py:" in site, count, sites.is_recording()) == (True, 12, False)
+    assert ("test_monitor.py:" in site, count, sites.records_sites()) == (True, 12, False)
 
 
 def test_too_few_steps_warn_and_the_loop_may_go_on(tf):

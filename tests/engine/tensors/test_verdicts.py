@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from leakcheck import LeakError, LibraryLeakWarning, assert_no_new_tensors, register_holder
 from leakcheck.heap import collector, safe_read
-from leakcheck.tf import holders as table
+from leakcheck.heap import holder_table as table
 from leakcheck.tf import known_holders
 from support.verdicts import failure, holders, verdict
 

@@ -1,0 +1,41 @@
+"""Tells the user's code from the libraries' code."""
+
+import functools
+import sys
+from types import ModuleType
+
+from leakcheck.heap import safe_read
+from leakcheck.heap.checker_refs import Objects
+from leakcheck.unpatched import SEPARATOR, STANDARD_LIBRARY
+
+FRAMEWORKS = ("tensorflow", "keras", "tf_keras", "tensorflow_probability")
+_INSTALLED = (f"{SEPARATOR}site-packages{SEPARATOR}", f"{SEPARATOR}dist-packages{SEPARATOR}")
+
+
+def is_framework(module: object) -> bool:
+    """Whether the module of this name is part of TensorFlow or of a library that is built on it."""
+    return type(module) is str and module.partition(".")[0] in FRAMEWORKS
+
+
+def is_library(module: str) -> bool:
+    """Whether the module of this name is part of Python, or was installed."""
+    path = (safe_read.attributes(sys.modules.get(module)) or {}).get("__file__")
+    is_installed = type(path) is str and (
+        path.startswith(STANDARD_LIBRARY) or any(f in path for f in _INSTALLED)
+    )
+    is_named = is_framework(module) or module.partition(".")[0] in ("leakcheck", *sys.builtin_module_names)
+    return module != "__main__" and (is_installed or is_named)
+
+
+def library_namespaces() -> Objects:
+    """Return the modules that are not the program's own, and their globals, which functions lead to."""
+    modules, found = sys.modules.copy(), Objects()
+    for name in _libraries_among(tuple(modules)):
+        if issubclass(type(module := modules[name]), ModuleType):
+            found += (module, safe_read.attributes(module))
+    return found
+
+
+@functools.lru_cache(maxsize=1)
+def _libraries_among(names: tuple[str, ...]) -> list[str]:
+    return [name for name in names if type(name) is str and is_library(name)]
