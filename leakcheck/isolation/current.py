@@ -1,9 +1,9 @@
-"""What this process is to isolation. Only a host or a child changes these."""
+"""What this process is to isolation. Only a module process or a child changes these."""
 
-from leakcheck.isolation.options import Options
+from leakcheck.isolation.options import IsolationOptions
 
-#: True while a host imports its test module.
+#: True while a module process imports its test module.
 loading = False
 
 #: The options of the test that this process runs, or None if it is not a child.
-options: Options | None = None
+options: IsolationOptions | None = None

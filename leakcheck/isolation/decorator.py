@@ -15,7 +15,7 @@ from typing import Any, Literal, TypeVar, overload
 
 from leakcheck.isolation import current
 from leakcheck.isolation.messages import Origin
-from leakcheck.isolation.options import MARK, Options, options_of, parse_options
+from leakcheck.isolation.options import MARK, IsolationOptions, options_of, parse_options
 from leakcheck.isolation.unittest.parent import call_in_child, run_in_child
 
 Target = TypeVar("Target", bound=Callable[..., Any])
@@ -50,7 +50,7 @@ def isolated(target: Any = None, /, **given: Any) -> Any:
     def decorate(target: Any, caller: FrameType | None = None) -> Any:
         if isinstance(target, type):
             return _isolate_class(target, options)
-        _claim_enclosing_class(caller or sys._getframe(1))
+        _hook_enclosing_class(caller or sys._getframe(1))
         if inner := _generated_method(target):
             setattr(target, inner, _isolate_function(getattr(target, inner), options))
             return target
@@ -65,7 +65,7 @@ def _generated_method(target: object) -> str | None:
     return next((name for name in names if hasattr(target, name)), None)
 
 
-def _satisfied(options: Options) -> bool:
+def _satisfied(options: IsolationOptions) -> bool:
     """Is this already a process of the test's own, with the devices that it asks for?"""
     if current.options is None:
         return False
@@ -76,10 +76,10 @@ def _satisfied(options: Options) -> bool:
     )
 
 
-def _isolate_function(function: Any, options: Options) -> Any:
+def _isolate_function(function: Any, options: IsolationOptions) -> Any:
     if not callable(function):
         raise TypeError(f"isolated decorates a test function or a class, not {function!r}")
-    options = getattr(function, MARK, Options()).over(options)
+    options = getattr(function, MARK, IsolationOptions()).over(options)
 
     def elsewhere(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         __tracebackhide__ = True
@@ -104,21 +104,21 @@ def _isolate_function(function: Any, options: Options) -> Any:
     return wrapper
 
 
-def _isolate_class(cls: Any, options: Options) -> Any:
-    setattr(cls, MARK, options.over(getattr(cls, MARK, Options())))
+def _isolate_class(cls: Any, options: IsolationOptions) -> Any:
+    setattr(cls, MARK, options.over(getattr(cls, MARK, IsolationOptions())))
     if not issubclass(cls, unittest.TestCase):
         for name, member in list(
             vars(cls).items()
         ):  # or, without the plugin, they would quietly run in place
             if name.startswith("test") and inspect.isfunction(member) and not hasattr(member, MARK):
-                setattr(cls, name, _isolate_function(member, Options()))
+                setattr(cls, name, _isolate_function(member, IsolationOptions()))
     _take_over_run(cls)
     if issubclass(cls, unittest.TestCase):
         _keep_class_fixtures_for_children(cls)
     return cls
 
 
-class _Claim:
+class _ClassHook:
     """Planted in a class body, to be told the class once it exists."""
 
     def __set_name__(self, owner: type, name: str) -> None:
@@ -143,10 +143,10 @@ def _enclosed_functions(function: FunctionType) -> list[FunctionType]:
     return found
 
 
-def _claim_enclosing_class(frame: FrameType) -> None:
+def _hook_enclosing_class(frame: FrameType) -> None:
     # A descriptor in place of the method would be simpler, but any decorator above it would hide it.
     if not frame.f_code.co_flags & inspect.CO_OPTIMIZED and "__qualname__" in frame.f_locals:
-        frame.f_locals["_leakcheck_claim"] = _Claim()
+        frame.f_locals["_leakcheck_hook"] = _ClassHook()
 
 
 def _take_over_run(cls: Any) -> None:

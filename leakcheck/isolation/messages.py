@@ -4,7 +4,7 @@ import sys
 from dataclasses import dataclass, field
 from typing import Any
 
-from leakcheck.isolation.options import Options
+from leakcheck.isolation.options import IsolationOptions
 from leakcheck.unpatched import ENVIRONMENT, system
 
 
@@ -24,7 +24,7 @@ class Origin:
 
 @dataclass(frozen=True)
 class Module:
-    """A test module. A host loads it by calling `entry` ("module:function") with `argument` and itself."""
+    """A test module. A module process loads it by calling `entry` ("module:function") with `argument` and itself."""
 
     name: str
     entry: str
@@ -38,7 +38,7 @@ class Job:
     """One test. Only the module's entry understands `test`."""
 
     test: Any
-    options: Options
+    options: IsolationOptions
     coverage: dict[str, Any] | None
     #: An earlier test of the module asked for the same devices, and they were proved.
     proved: bool
@@ -46,7 +46,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Load:
-    """Become a host. With a `job`, run that in the host itself and fork nothing."""
+    """Become a module process. With a `job`, run that in the module process itself and fork nothing."""
 
     module: Module
     spool: str
@@ -57,7 +57,7 @@ class Load:
 
 @dataclass(frozen=True)
 class Loaded:
-    """A host's answer: why it cannot be forked, if so, and the variables to import TensorFlow under."""
+    """A module process's answer: why it cannot be forked, if so, and the variables to import TensorFlow under."""
 
     hazard: str | None
     #: What caused the hazard, if the module itself did not.

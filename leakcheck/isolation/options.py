@@ -7,7 +7,7 @@ from unittest import TestCase
 
 from leakcheck.sizes import parse_size
 
-#: The attribute in which `isolated` leaves its `Options` on a function or class.
+#: The attribute in which `isolated` leaves its `IsolationOptions` on a function or class.
 MARK = "__leakcheck_isolate__"
 
 MAX_LOGICAL_DEVICES = 1024
@@ -18,7 +18,7 @@ class IsolationError(RuntimeError):
 
 
 @dataclass(frozen=True)
-class Options:
+class IsolationOptions:
     """None means "not asked for", so that an enclosing class or module may still ask."""
 
     memory_limit: int | None = None
@@ -27,7 +27,7 @@ class Options:
     timeout: float | None = None
     fresh: bool | None = None
 
-    def over(self, outer: "Options") -> "Options":
+    def over(self, outer: "IsolationOptions") -> "IsolationOptions":
         """Return these options, completed from `outer`."""
         return replace(outer, **{name: value for name, value in vars(self).items() if value is not None})
 
@@ -36,9 +36,9 @@ class Options:
         return self.memory_limit is not None or self.logical_devices is not None
 
 
-def parse_options(*positional: object, **given: object) -> Options:
+def parse_options(*positional: object, **given: object) -> IsolationOptions:
     """Check the arguments of the decorator or the marker."""
-    names = [field.name for field in fields(Options)]
+    names = [field.name for field in fields(IsolationOptions)]
     if positional:
         raise TypeError(
             f'isolation takes keyword options only, as in memory_limit="64MiB", not {positional[0]!r}'
@@ -66,10 +66,14 @@ def parse_options(*positional: object, **given: object) -> Options:
     if fresh is not None and not isinstance(fresh, bool):
         raise TypeError(f"fresh must be True or False, not {fresh!r}")
     device_type: Literal["CPU", "GPU"] = "GPU" if str(kind).upper() == "GPU" else "CPU"
-    return Options(limit, count, None if kind is None else device_type, timeout, fresh)
+    return IsolationOptions(limit, count, None if kind is None else device_type, timeout, fresh)
 
 
-def options_of(case: TestCase) -> Options | None:
+def options_of(case: TestCase) -> IsolationOptions | None:
     method = getattr(case, case._testMethodName, None)
     inner, outer = getattr(method, MARK, None), getattr(type(case), MARK, None)
-    return None if inner is None and outer is None else (inner or Options()).over(outer or Options())
+    return (
+        None
+        if inner is None and outer is None
+        else (inner or IsolationOptions()).over(outer or IsolationOptions())
+    )

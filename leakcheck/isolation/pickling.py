@@ -14,7 +14,7 @@ _SCALARS = (type(None), bool, int, float, complex, str, bytes)
 _SAFE_PACKAGES = ("datetime", "decimal", "fractions", "pathlib", "uuid")
 _MAX_DEPTH = 100
 
-#: The name under which a host imports the parent's main script.
+#: The name under which a module process imports the parent's main script.
 MAIN = "__leakcheck_main__"
 
 

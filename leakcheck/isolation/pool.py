@@ -6,21 +6,21 @@ from contextlib import ExitStack
 
 from leakcheck.isolation import coverage, disk
 from leakcheck.isolation.messages import Job, Load, Module, Origin
-from leakcheck.isolation.options import Options
+from leakcheck.isolation.options import IsolationOptions
 from leakcheck.isolation.processes.crash import Crash
 from leakcheck.isolation.processes.forking import why_no_fork
-from leakcheck.isolation.processes.handles import RemoteHost, RemoteServer, StartFailed
+from leakcheck.isolation.processes.handles import ModuleHandle, ServerHandle, StartFailed
 from leakcheck.isolation.processes.started import Forked, Janitor, Process, Spawned
 from leakcheck.isolation.spool import Spool
 from leakcheck.isolation.watch import Listener, Watch
 from leakcheck.tf.startup.process import import_settings, imported_frameworks
 from leakcheck.unpatched import system
 
-_MAX_HOSTS = 4
+_MAX_MODULES = 4
 _MAX_SERVERS = 3
 
 
-def _devices(module: Module, options: Options) -> object:
+def _devices(module: Module, options: IsolationOptions) -> object:
     return module, options.memory_limit, options.logical_devices, options.device_type
 
 
@@ -34,10 +34,10 @@ class Pool:
         self._lock = RLock()
         self._folder = disk.new_folder(disk.temporary_folder(origin.environ), "leakcheck-")
         self._janitor = Janitor(self._folder, origin)
-        self._servers: dict[frozenset[tuple[str, str]], RemoteServer] = {}
-        self._hosts: dict[Module, RemoteHost] = {}
+        self._servers: dict[frozenset[tuple[str, str]], ServerHandle] = {}
+        self._modules: dict[Module, ModuleHandle] = {}
         self._frameworks: list[str] = []
-        # A guess at the variables that modules set before they import TensorFlow, and what hosts have found.
+        # A guess at the variables that modules set before they import TensorFlow, and what module processes have found.
         self._usual_settings = import_settings()
         self._settings: dict[Module, dict[str, str]] = {}
         self._proved: set[object] = set()
@@ -52,7 +52,13 @@ class Pool:
             self._server(self._usual_settings)
 
     def run(
-        self, module: Module, test: object, options: Options, listener: Listener, *, cover_it: bool = True
+        self,
+        module: Module,
+        test: object,
+        options: IsolationOptions,
+        listener: Listener,
+        *,
+        cover_it: bool = True,
     ) -> Crash | None:
         """Run one test. `listener` gets its output and whatever the module's entry posts."""
         job = Job(
@@ -66,7 +72,7 @@ class Pool:
                 self._learn(imported_frameworks())
                 return self._run(module, job, listener)
             except StartFailed as failure:
-                self._drop_host(module)
+                self._drop_module(module)
                 return failure.crash
             except (EOFError, OSError) as error:
                 self._drop_all()
@@ -90,11 +96,11 @@ class Pool:
         if reason := why_no_fork():
             self._note(f"Each isolated test starts a fresh interpreter, because {reason}.")
             return self._run_unforked(module, job, listener, None)
-        host = self._hosts.pop(module, None)
-        if host is not None:
-            self._hosts[module] = host  # the most recently used comes last
-        if host is None or not host.alive:
-            self._drop_host(module)
+        handle = self._modules.pop(module, None)
+        if handle is not None:
+            self._modules[module] = handle  # the most recently used comes last
+        if handle is None or not handle.alive:
+            self._drop_module(module)
             settings = self._settings.get(module, self._usual_settings)
             server = self._server(settings)
             if hazard := server.hazard():
@@ -104,30 +110,30 @@ class Pool:
                 return self._run_unforked(module, job, listener, None)
             if module in self._unforkable:
                 return self._run_unforked(module, job, listener, server)
-            if (host := self._load(module, server, settings, job.options.timeout)) is None:
+            if (handle := self._load(module, server, settings, job.options.timeout)) is None:
                 return self._run(module, job, listener)
-        watch = Watch(host.start(job), host.spool, job.options.timeout, listener)
+        watch = Watch(handle.start(job), handle.spool, job.options.timeout, listener)
         crash = self._follow(watch, module, job)
         if watch.orphaned:
-            self._drop_host(module)
+            self._drop_module(module)
         self._learn(watch.frameworks)
         return crash
 
     def _load(
-        self, module: Module, server: RemoteServer, settings: dict[str, str], timeout: float | None
-    ) -> RemoteHost | None:
-        """Return a host to fork, or None if it has taught us to go another way."""
-        while len(self._hosts) >= _MAX_HOSTS:
-            self._drop_host(next(iter(self._hosts)))
+        self, module: Module, server: ServerHandle, settings: dict[str, str], timeout: float | None
+    ) -> ModuleHandle | None:
+        """Return a module process to fork, or None if it has taught us to go another way."""
+        while len(self._modules) >= _MAX_MODULES:
+            self._drop_module(next(iter(self._modules)))
         try:
-            host = self._hosts[module] = RemoteHost(module, server, self._folder, self._janitor)
+            handle = self._modules[module] = ModuleHandle(module, server, self._folder, self._janitor)
         except EOFError:
             raise server.death() from None
-        loaded = host.load(timeout)
+        loaded = handle.load(timeout)
         first_time = module not in self._settings
         self._settings.setdefault(module, loaded.settings)
         if first_time and server.frameworks and loaded.settings != settings:
-            self._drop_host(module)
+            self._drop_module(module)
             return None
         if loaded.hazard:
             self._note(
@@ -135,12 +141,12 @@ class Pool:
                 "Each isolated test that needs it loads it again in a fresh process."
             )
             self._unforkable.add(module)
-            self._drop_host(module)
+            self._drop_module(module)
             return None
-        return host
+        return handle
 
     def _run_unforked(
-        self, module: Module, job: Job, listener: Listener, server: RemoteServer | None
+        self, module: Module, job: Job, listener: Listener, server: ServerHandle | None
     ) -> Crash | None:
         """Import the module and run the test in one process: a fork of `server`, or a fresh interpreter."""
         spool = Spool.create(self._folder)
@@ -152,9 +158,9 @@ class Pool:
             if server is None:
                 child = Spawned(load, self._origin, spool, self._janitor)
             else:
-                child = Forked(server.link, self._janitor)
+                child = Forked(server.channel, self._janitor)
                 stack.callback(child.close)
-                child.link.send(load)
+                child.channel.send(load)
             watch = Watch(child, spool, job.options.timeout, listener)
             crash = self._follow(watch, module, job)
         if watch.too_late is not None and crash is None:
@@ -168,34 +174,34 @@ class Pool:
             self._proved.add(_devices(module, job.options))
         return crash
 
-    def _server(self, settings: dict[str, str]) -> RemoteServer:
+    def _server(self, settings: dict[str, str]) -> ServerHandle:
         key = frozenset(settings.items())
         server = self._servers.get(key)
         if server is None or not server.alive:
             if server is not None or len(self._servers) >= _MAX_SERVERS:
                 self._drop_all()
-            server = self._servers[key] = RemoteServer(self._origin, settings, self._folder, self._janitor)
+            server = self._servers[key] = ServerHandle(self._origin, settings, self._folder, self._janitor)
         server.preload(self._frameworks)
         return server
 
     def _learn(self, frameworks: list[str]) -> None:
-        """Note what the tests import. A host forked before that would repeat it in each child."""
+        """Note what the tests import. A module process forked before that would repeat it in each child."""
         self._frameworks += [name for name in frameworks if name not in self._frameworks]
-        for module, host in list(self._hosts.items()):
-            if self._frameworks and not host.has_frameworks:
-                self._drop_host(module)
+        for module, handle in list(self._modules.items()):
+            if self._frameworks and not handle.has_frameworks:
+                self._drop_module(module)
 
     def _note(self, text: str) -> None:
         if text not in self._said:
             self._said.add(text)
             self._say(text)
 
-    def _drop_host(self, module: Module) -> None:
-        if (host := self._hosts.pop(module, None)) is not None:
-            host.close()
+    def _drop_module(self, module: Module) -> None:
+        if (handle := self._modules.pop(module, None)) is not None:
+            handle.close()
 
     def _drop_all(self) -> None:
-        with ExitStack() as stack:  # hosts first, and all of them even if Ctrl-C cuts one short
-            for remotes in (self._servers, self._hosts):
-                while remotes:
-                    stack.callback(remotes.popitem()[1].close)
+        with ExitStack() as stack:  # module processes first, and all of them even if Ctrl-C cuts one short
+            for handles in (self._servers, self._modules):
+                while handles:
+                    stack.callback(handles.popitem()[1].close)

@@ -19,7 +19,7 @@ _CHUNK = 1 << 20
 
 
 class Spool:
-    """One folder per host. Its children use it one after another."""
+    """One folder per module process. Its children use it one after another."""
 
     def __init__(self, folder: str) -> None:
         self.folder = folder

@@ -87,7 +87,7 @@ class Results:
             session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
         self._report = report
         self._config.leakcheck_outcome = Outcome(report, len(self._failed))  # type: ignore[attr-defined]
-        for finish in (self._save_report, self._settle_baseline):
+        for finish in (self._save_report, self._finish_baseline):
             try:
                 finish()
             except (OSError, ValueError) as error:
@@ -100,7 +100,7 @@ class Results:
             Report.of(self._report).save_json(path)
             self._lines.append(f"Wrote the report to {path}")
 
-    def _settle_baseline(self) -> None:
+    def _finish_baseline(self) -> None:
         settings, update = self._settings, self._update
         if (file := settings.baseline_file) is None:
             return

@@ -3,7 +3,7 @@ import inspect
 import pytest
 
 from leakcheck import isolated
-from leakcheck.isolation.options import MARK, Options, parse_options
+from leakcheck.isolation.options import MARK, IsolationOptions, parse_options
 from leakcheck.pytest_plugin.isolation.hooks import DECORATED
 from support.isolation_runs import RECORDER, assert_passed
 
@@ -47,7 +47,7 @@ def test_the_nearer_option_wins_and_the_rest_is_inherited():
         parse_options(timeout=1, fresh=False),
         parse_options(timeout=9, fresh=True, memory_limit="2MiB"),
     )
-    assert inner.over(outer) == Options(memory_limit=2 << 20, timeout=1, fresh=False)
+    assert inner.over(outer) == IsolationOptions(memory_limit=2 << 20, timeout=1, fresh=False)
 
 
 def test_the_wrapper_looks_like_the_test():
@@ -58,7 +58,7 @@ def test_the_wrapper_looks_like_the_test():
     assert (wrapper.__name__, wrapper.__doc__) == ("test", "Words.")
     assert inspect.getfullargspec(wrapper).args == ["a", "b"]
     assert inspect.iscoroutinefunction(wrapper)
-    assert getattr(wrapper, DECORATED) == getattr(wrapper, MARK) == Options(device_type="CPU", timeout=1)
+    assert getattr(wrapper, DECORATED) == getattr(wrapper, MARK) == IsolationOptions(device_type="CPU", timeout=1)
 
 
 def test_a_bad_marker_fails_its_own_test_only(runs, write):

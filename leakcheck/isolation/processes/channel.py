@@ -13,10 +13,10 @@ from leakcheck.unpatched import pickle, system, time
 
 _LENGTH = Struct("!Q")
 _DESCRIPTOR = Struct("i")
-_poll: Any = getattr(select, "poll", None)  # Windows has none, and makes no links
+_poll: Any = getattr(select, "poll", None)  # Windows has none, and makes no channels
 
 
-class Link:
+class Channel:
     """Both `send` and `receive` raise EOFError once the other side has gone."""
 
     def __init__(self, descriptor: int) -> None:
@@ -26,12 +26,12 @@ class Link:
         self._received: list[int] = []
 
     @classmethod
-    def pair(cls) -> tuple["Link", "Link"]:
+    def pair(cls) -> tuple["Channel", "Channel"]:
         one, other = _socket.socketpair()
         return cls(one.detach()), cls(other.detach())
 
     def detach(self) -> int:
-        """Give up the descriptor, for another process to make a link of."""
+        """Give up the descriptor, for another process to make a channel of."""
         return self._end.detach()
 
     def send(self, message: object, passing: int | None = None) -> None:
@@ -48,9 +48,9 @@ class Link:
         (length,) = _LENGTH.unpack(self._read(_LENGTH.size))
         return pickle.loads(self._read(length))
 
-    def take_passed(self) -> "Link":
-        """Return the link that came with the last message."""
-        return Link(self._received.pop())
+    def take_passed(self) -> "Channel":
+        """Return the channel that came with the last message."""
+        return Channel(self._received.pop())
 
     def ready(self, seconds: float | None) -> bool:
         poll = _poll()

@@ -1,4 +1,4 @@
-"""The loop in which a server or a host forks on request, and the reasons why it must not."""
+"""The loop in which a server or a module process forks on request, and the reasons why it must not."""
 
 import os
 import signal
@@ -10,7 +10,7 @@ from threading import enumerate as all_threads
 from typing import Any
 from warnings import catch_warnings, simplefilter
 
-from leakcheck.isolation.processes.channel import Link
+from leakcheck.isolation.processes.channel import Channel
 from leakcheck.isolation.processes.janitor import kill_group
 from leakcheck.tf.startup.process import started
 from leakcheck.unpatched import read_file, system
@@ -69,24 +69,24 @@ def _fork() -> int:
 
 
 class Forker:
-    def __init__(self, link: Link) -> None:
-        self.link = link
+    def __init__(self, channel: Channel) -> None:
+        self.channel = channel
         self.forked = False
         self._children: set[int] = set()
 
     def next_message(self) -> Any:
         """Serve requests about forks, and return any other message, or None when the parent hangs up.
 
-        In a new fork, this returns that fork's first message, with `forked` set and `link` its own.
+        In a new fork, this returns that fork's first message, with `forked` set and `channel` its own.
         """
         try:
             while True:
-                match self.link.receive():
+                match self.channel.receive():
                     case ("fork",):
                         if self._fork():
                             return self._first_message()
                     case ("wait", pid):
-                        self.link.send(self._reap(pid))
+                        self.channel.send(self._reap(pid))
                     case ("reap", pid):
                         self._reap(pid)
                     case other:
@@ -98,26 +98,26 @@ class Forker:
             return None
 
     def _fork(self) -> bool:
-        link = self.link.take_passed()
+        channel = self.channel.take_passed()
         try:
             pid = _fork()
         except OSError as error:
-            link.close()
-            self.link.send(error)
+            channel.close()
+            self.channel.send(error)
             return False
         if pid == 0:
-            self.link.close()
-            self.link, self.forked, self._children = link, True, set()
+            self.channel.close()
+            self.channel, self.forked, self._children = channel, True, set()
             return True
-        link.close()
+        channel.close()
         system.setpgid(pid, pid)
         self._children.add(pid)
-        self.link.send(pid)
+        self.channel.send(pid)
         return False
 
     def _first_message(self) -> Any:
         try:
-            return self.link.receive()
+            return self.channel.receive()
         except BaseException:
             system._exit(0)
 

@@ -1,16 +1,16 @@
-"""The parent's side of a server and of a host."""
+"""The parent's side of a server and of a module process."""
 
 from contextlib import suppress
 
 from leakcheck.isolation import disk
 from leakcheck.isolation.messages import Job, Load, Loaded, Module, Origin
-from leakcheck.isolation.processes.channel import Link
+from leakcheck.isolation.processes.channel import Channel
 from leakcheck.isolation.processes.crash import Crash, describe_status, read_crash
 from leakcheck.isolation.processes.started import Forked, Janitor, Spawned
 from leakcheck.isolation.spool import Spool
 from leakcheck.isolation.watch import IMPORT_SECONDS
 
-#: What a host gets for its exit handlers and the end of its session.
+#: What a module process gets for its exit handlers and the end of its session.
 _WIND_UP_SECONDS = 30.0
 
 
@@ -19,14 +19,14 @@ class StartFailed(Exception):
         self.crash = crash
 
 
-class RemoteServer:
+class ServerHandle:
     def __init__(self, origin: Origin, settings: dict[str, str], folder: str, janitor: Janitor) -> None:
         self.frameworks: list[str] = []
         self._settings = settings
         self._hazard: str | None = None
         self._unanswered = 0
         self._spool = Spool.create(folder)
-        self.link, theirs = Link.pair()
+        self.channel, theirs = Channel.pair()
         self._process = Spawned(theirs, origin, self._spool, janitor)
 
     @property
@@ -39,13 +39,13 @@ class RemoteServer:
             self.frameworks += missing
             self._unanswered += 1
             with suppress(EOFError):
-                self.link.send((missing, self._settings))
+                self.channel.send((missing, self._settings))
 
     def hazard(self) -> str | None:
         """Wait for the imports, and return why it cannot be forked, or None."""
         try:
             while self._unanswered:
-                self._hazard = self.link.receive() or self._hazard
+                self._hazard = self.channel.receive() or self._hazard
                 self._unanswered -= 1
         except EOFError:
             raise self.death() from None
@@ -58,31 +58,31 @@ class RemoteServer:
         return StartFailed(read_crash(cause, self._spool))
 
     def close(self) -> None:
-        self.link.hang_up(0 if self._unanswered else 1.0)
+        self.channel.hang_up(0 if self._unanswered else 1.0)
         self._process.close()
 
 
-class RemoteHost:
-    def __init__(self, module: Module, server: RemoteServer, folder: str, janitor: Janitor) -> None:
+class ModuleHandle:
+    def __init__(self, module: Module, server: ServerHandle, folder: str, janitor: Janitor) -> None:
         self.has_frameworks = bool(server.frameworks)
         self.spool = Spool.create(folder)
         self._module = module
         self._janitor = janitor
         self._spare: Forked | None = None
         self._loaded = False
-        self._process = Forked(server.link, janitor)
+        self._process = Forked(server.channel, janitor)
 
     @property
     def alive(self) -> bool:
-        return not self._process.link.ready(0)  # an idle host says nothing, so anything to read is its end
+        return not self._process.channel.ready(0)  # an idle one says nothing, so anything to read is its end
 
     def load(self, timeout: float | None) -> Loaded:
-        link = self._process.link
+        channel = self._process.channel
         cause = "timed out"
         try:
-            link.send(Load(self._module, self.spool.folder))
-            if link.ready(timeout and timeout + IMPORT_SECONDS):
-                loaded: Loaded = link.receive()
+            channel.send(Load(self._module, self.spool.folder))
+            if channel.ready(timeout and timeout + IMPORT_SECONDS):
+                loaded: Loaded = channel.receive()
                 self._loaded = True
                 return loaded
         except EOFError:
@@ -99,14 +99,14 @@ class RemoteHost:
         """Return a child that is running the job."""
         self.spool.clear()
         child, self._spare = self._spare, None
-        if child is None or child.link.ready(0):
+        if child is None or child.channel.ready(0):
             if child is not None:
                 child.close()
-            child = Forked(self._process.link, self._janitor)
+            child = Forked(self._process.channel, self._janitor)
         try:
-            child.link.send(job)
+            child.channel.send(job)
             with suppress(EOFError, OSError):  # the next child is forked while this one runs
-                self._spare = Forked(self._process.link, self._janitor)
+                self._spare = Forked(self._process.channel, self._janitor)
         except BaseException:
             child.close()
             raise
@@ -116,7 +116,7 @@ class RemoteHost:
         if self._spare is not None:
             self._spare.close()
         try:
-            self._process.link.hang_up(_WIND_UP_SECONDS if self._loaded else 0)
+            self._process.channel.hang_up(_WIND_UP_SECONDS if self._loaded else 0)
         finally:
             self._process.close()
             disk.remove_folder(self.spool.folder)

@@ -12,23 +12,23 @@ from leakcheck.unpatched import system
 
 
 class Inheritance:
-    """Create it before the import, call `settle` after the import, and `claim` in each fork."""
+    """Create it before the import, call `after_import` after the import, and `after_fork` in each fork."""
 
     def __init__(self) -> None:
         self._seeds = Seeds()
         self._offsets: dict[int, int] = {}
 
-    def settle(self) -> None:
-        self._seeds.settle()
+    def after_import(self) -> None:
+        self._seeds.after_import()
         with suppress(OSError):
             for descriptor in map(int, system.listdir("/proc/self/fd")):
                 with suppress(OSError):
                     if descriptor > 2 and _is_file_for_reading(descriptor):
                         self._offsets[descriptor] = system.lseek(descriptor, 0, os.SEEK_CUR)
 
-    def claim(self) -> None:
+    def after_fork(self) -> None:
         self.disown_exit_handlers()
-        self._seeds.claim()
+        self._seeds.after_fork()
         for descriptor, offset in self._offsets.items():  # forks share the position in an open file
             with suppress(OSError):
                 system.lseek(descriptor, offset, os.SEEK_SET)

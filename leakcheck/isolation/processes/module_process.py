@@ -17,8 +17,8 @@ from typing import NoReturn
 from leakcheck.isolation import current
 from leakcheck.isolation.coverage import Measurement
 from leakcheck.isolation.messages import Job, Load, Loaded
-from leakcheck.isolation.options import IsolationError, Options
-from leakcheck.isolation.processes.channel import Link
+from leakcheck.isolation.options import IsolationError, IsolationOptions
+from leakcheck.isolation.processes.channel import Channel
 from leakcheck.isolation.processes.forking import Forker, hazard, keep_exit_statuses, native_hazard
 from leakcheck.isolation.processes.inheritance import Inheritance
 from leakcheck.isolation.spool import Spool
@@ -30,17 +30,17 @@ DUMP_SIGNAL = getattr(signal, "SIGUSR2", None)
 _flush_c_streams = None if sys.platform == "win32" else ctypes.CDLL(None).fflush
 
 
-class Host:
+class ModuleProcess:
     """A module's entry imports the module and calls `serve`. The rest is for use while a test runs."""
 
-    def __init__(self, load: Load, link: Link | None) -> None:
+    def __init__(self, load: Load, channel: Channel | None) -> None:
         self.spool = Spool(load.spool)
         self.measurement: Measurement | None = None
         #: Why the test must fail without running. The entry reports it as the test's own set-up error.
         self.refusal: IsolationError | None = None
         self._culprit: str | None = None
         self._load = load
-        self._link = link
+        self._channel = channel
         self._inheritance = Inheritance()
         self._devices: process.Devices | None = None
         self._pid = system.getpid()
@@ -65,11 +65,11 @@ class Host:
 
     def has_loaded(self, name: str) -> None:
         """Say that something has been loaded ahead of the module, to be blamed for any hazard so far."""
-        if self._link is not None and self._load.job is None and self._culprit is None and self._hazard():
+        if self._channel is not None and self._load.job is None and self._culprit is None and self._hazard():
             self._culprit = name
 
     def serve(self, run: Callable[[Job], None]) -> None:
-        """Call `run` in each child. Return in the host only, when it is time to wind up."""
+        """Call `run` in each child. Return in the module process only, when it is time to wind up."""
         current.loading = False
         self._streams += sys.stdout, sys.stderr
         if job := self._load.job:
@@ -89,15 +89,15 @@ class Host:
         return hazard() or native_hazard()
 
     def _fork_for_each(self, run: Callable[[Job], None]) -> None:
-        assert self._link is not None
+        assert self._channel is not None
         if (reason := self._hazard()) is None:
             process.index_kernels()
             reason = process.started()
-        self._inheritance.settle()
+        self._inheritance.after_import()
         on_sigchld = keep_exit_statuses()
         with suppress(EOFError):
-            self._link.send(Loaded(reason, self._culprit, process.import_settings()))
-        forker = Forker(self._link)
+            self._channel.send(Loaded(reason, self._culprit, process.import_settings()))
+        forker = Forker(self._channel)
         job = forker.next_message()
         if on_sigchld is not None:
             set_handler(signal.SIGCHLD, on_sigchld)
@@ -105,9 +105,9 @@ class Host:
             return
         status = 1
         try:
-            forker.link.close()
+            forker.channel.close()
             self._pid = system.getpid()
-            self._inheritance.claim()
+            self._inheritance.after_fork()
             self._run(job, run)
             status = 0
         except BaseException:
@@ -137,7 +137,7 @@ class Host:
             self.post("coverage", self.measurement.finish())
         self.post("end", process.imported_frameworks() if process.import_settings() == settings else [])
 
-    def _configure(self, options: Options) -> None:
+    def _configure(self, options: IsolationOptions) -> None:
         try:
             self._devices = process.configure(
                 options.memory_limit, options.logical_devices, options.device_type

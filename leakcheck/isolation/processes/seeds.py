@@ -14,25 +14,27 @@ _PYTHON_BLOCKS, _NUMPY_BLOCKS = 4, 256
 
 
 class Seeds:
-    """Create it before the import, call `settle` after the import, and `claim` in each fork."""
+    """Create it before the import, call `after_import` after the import, and `after_fork` in each fork."""
 
     def __init__(self) -> None:
         self._python: Any = random.getstate()
         self._keeps_python = self._keeps_numpy = False
         self._generator = None
-        if numpy := sys.modules.get("numpy.random"):  # or every host would draw the server's numbers
+        if numpy := sys.modules.get(
+            "numpy.random"
+        ):  # or every module process would draw the server's numbers
             numpy.seed()
             if _tells_its_seed(numpy):
                 self._generator = numpy.MT19937()
                 numpy.set_bit_generator(self._generator)
 
-    def settle(self) -> None:
+    def after_import(self) -> None:
         before, self._python = self._python, random.getstate()
         self._keeps_python = not _leads_to(before[1], self._python[1], _PYTHON_BLOCKS)
         if numpy := sys.modules.get("numpy.random"):
             self._keeps_numpy = self._is_seeded(numpy)
 
-    def claim(self) -> None:
+    def after_fork(self) -> None:
         if self._keeps_python:
             random.setstate(self._python)
         if not self._keeps_numpy and (numpy := sys.modules.get("numpy.random")):

@@ -5,10 +5,10 @@ import sys
 
 from leakcheck.isolation import disk
 from leakcheck.isolation.messages import Load
-from leakcheck.isolation.processes.channel import Link
+from leakcheck.isolation.processes.channel import Channel
 from leakcheck.isolation.processes.forking import Forker, hazard
 from leakcheck.isolation.processes.inheritance import Inheritance
-from leakcheck.isolation.processes.module_process import Host
+from leakcheck.isolation.processes.module_process import ModuleProcess
 from leakcheck.isolation.spool import STREAMS, Spool
 from leakcheck.tf.startup.process import preload
 from leakcheck.unpatched import gc, pickle
@@ -19,16 +19,16 @@ def main(order: bytes) -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors=stream.errors)  # type: ignore[union-attr]
     if isinstance(task, Load):
-        Host(task, None).live()
+        ModuleProcess(task, None).live()
 
-    forker = Forker(Link(os.dup(0)))
+    forker = Forker(Channel(os.dup(0)))
     with disk.closing(os.open(os.devnull, os.O_RDWR)) as nothing:
         os.dup2(nothing, 0)
     while (message := forker.next_message()) is not None:
         if forker.forked:
-            _become_host(message, forker.link)
+            _become_module_process(message, forker.channel)
         try:
-            forker.link.send(_preload(*message))
+            forker.channel.send(_preload(*message))
         except EOFError:
             break
     os._exit(0)
@@ -46,11 +46,11 @@ def _preload(frameworks: list[str], settings: dict[str, str]) -> str | None:
     return hazard()
 
 
-def _become_host(load: Load, link: Link) -> None:
+def _become_module_process(load: Load, channel: Channel) -> None:
     spool = Spool(load.spool)
     for target, name in enumerate(STREAMS, start=1):
         descriptor = spool.open(name)
         os.dup2(descriptor, target)
         os.close(descriptor)
     Inheritance.disown_exit_handlers()
-    Host(load, link).live()
+    ModuleProcess(load, channel).live()

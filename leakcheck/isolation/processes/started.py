@@ -9,7 +9,7 @@ from subprocess import _args_from_interpreter_flags  # type: ignore[attr-defined
 from leakcheck.isolation import disk
 from leakcheck.isolation.messages import Load, Origin
 from leakcheck.isolation.processes import janitor as janitor_script
-from leakcheck.isolation.processes.channel import Link
+from leakcheck.isolation.processes.channel import Channel
 from leakcheck.isolation.processes.janitor import kill_group
 from leakcheck.isolation.processes.launch import Interpreter
 from leakcheck.isolation.spool import STREAMS, Spool
@@ -85,9 +85,9 @@ class Process:
 
 
 class Spawned(Process):
-    """A fresh interpreter: a host that runs one job, or a server that gets a link as its input."""
+    """A fresh interpreter: a module process that runs one job, or a server that gets a channel as its input."""
 
-    def __init__(self, order: Load | Link, origin: Origin, spool: Spool, janitor: Janitor) -> None:
+    def __init__(self, order: Load | Channel, origin: Origin, spool: Spool, janitor: Janitor) -> None:
         path = spool.path("order")
         task = pickle.dumps((origin.argv, order if isinstance(order, Load) else None))
         disk.append(path, marshalled((origin.cwd, origin.path, task)))
@@ -112,10 +112,10 @@ class Spawned(Process):
 
 
 class Forked(Process):
-    """A fork of the process on the other end of `maker`. It waits for a message on `link`."""
+    """A fork of the process on the other end of `maker`. It waits for a message on `channel`."""
 
-    def __init__(self, maker: Link, janitor: Janitor) -> None:
-        self.link, theirs = Link.pair()
+    def __init__(self, maker: Channel, janitor: Janitor) -> None:
+        self.channel, theirs = Channel.pair()
         self._maker = maker
         self._asked = False
         try:
@@ -125,7 +125,7 @@ class Forked(Process):
             if isinstance(answer, OSError):
                 raise answer
         except BaseException:
-            self.link.close()
+            self.channel.close()
             raise
         super().__init__(answer, janitor)
 
@@ -139,7 +139,7 @@ class Forked(Process):
 
     def close(self) -> None:
         self.kill()
-        self.link.close()
+        self.channel.close()
         if not self._asked:
             self._asked = True
             with suppress(EOFError):

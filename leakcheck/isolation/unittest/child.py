@@ -1,4 +1,4 @@
-"""The entry of a host for unittest, and for isolated functions that are simply called."""
+"""The entry of a module process for unittest, and for isolated functions that are simply called."""
 
 import asyncio
 import importlib
@@ -16,7 +16,7 @@ from typing import Any
 from leakcheck.isolation.messages import Job
 from leakcheck.isolation.options import IsolationError
 from leakcheck.isolation.pickling import MAIN, PackedError, PackedWarning
-from leakcheck.isolation.processes.module_process import Host
+from leakcheck.isolation.processes.module_process import ModuleProcess
 from leakcheck.tf.startup import inherited_settings
 from leakcheck.unpatched import gc, pickle
 
@@ -32,7 +32,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Request:
+class CaseRequest:
     """A class and its `method`, or a function and the pickled arguments of a `call`."""
 
     qualname: str
@@ -44,10 +44,10 @@ class Request:
     call: bytes = b""
 
 
-def main(source: Source, host: Host) -> None:
+def main(source: Source, process: ModuleProcess) -> None:
     sys.path[:] = source.path
     module = _import(source)
-    host.serve(lambda job: _run(module, job, host))
+    process.serve(lambda job: _run(module, job, process))
 
 
 def _import(source: Source) -> ModuleType:
@@ -82,27 +82,27 @@ def _rename_to_main(module: ModuleType) -> None:
                 type.__setattr__(item, "__module__", "__main__")
 
 
-def _run(module: ModuleType, job: Job, host: Host) -> None:
-    request: Request = job.test
-    _imitate_parent(request, host)
+def _run(module: ModuleType, job: Job, process: ModuleProcess) -> None:
+    request: CaseRequest = job.test
+    _imitate_parent(request, process)
     try:
-        if host.refusal is not None:
-            raise host.refusal
+        if process.refusal is not None:
+            raise process.refusal
         inherited_settings.adopt(request.switches)
         target = _find(module, request.qualname)
         if request.method is None:
-            host.post("return", _call(target, request.call))
+            process.post("return", _call(target, request.call))
         else:
-            result = _Relay(host)
+            result = _Relay(process)
             result.failfast = request.failfast
             unittest.TestSuite([target(request.method)]).run(result)  # a suite, for the wider fixtures
     except KeyboardInterrupt:
         raise
     except BaseException as error:
-        host.post("addError", (None, PackedError.of(error)))
+        process.post("addError", (None, PackedError.of(error)))
 
 
-def _imitate_parent(request: Request, host: Host) -> None:
+def _imitate_parent(request: CaseRequest, process: ModuleProcess) -> None:
     warnings.resetwarnings()
     filters: Any = warnings.filters
     for pickled in request.warning_filters:
@@ -112,7 +112,7 @@ def _imitate_parent(request: Request, host: Host) -> None:
     def show(
         message: Any, category: type[Warning], filename: str, lineno: int, file: Any = None, line: Any = None
     ) -> None:
-        host.post("warning", PackedWarning.of(message, category, filename, lineno))
+        process.post("warning", PackedWarning.of(message, category, filename, lineno))
 
     warnings.showwarning = show
     # absltest and tf.test read flags, which their main() has parsed in the parent only.
@@ -147,9 +147,9 @@ def _call(function: Any, call: bytes) -> bytes:
 class _Relay(unittest.TestResult):
     """Posts each outcome as the name of the method to call, with (subtest, detail)."""
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, process: ModuleProcess) -> None:
         super().__init__()
-        self._host = host
+        self._process = process
 
     def addSuccess(self, test: Any) -> None:
         self._post("addSuccess", test)
@@ -181,4 +181,4 @@ class _Relay(unittest.TestResult):
         if isinstance(test, internals._SubTest):
             message = None if test._message is internals._subtest_msg_sentinel else str(test._message)
             subtest = message, {name: repr(value) for name, value in test.params.items()}
-        self._host.post(kind, (subtest, detail))
+        self._process.post(kind, (subtest, detail))

@@ -11,10 +11,10 @@ from typing import Any
 
 from leakcheck.isolation import current, disk
 from leakcheck.isolation.messages import Module, Origin
-from leakcheck.isolation.options import IsolationError, Options, options_of
+from leakcheck.isolation.options import IsolationError, IsolationOptions, options_of
 from leakcheck.isolation.pickling import MAIN
 from leakcheck.isolation.pool import Pool
-from leakcheck.isolation.unittest.child import Request, Source
+from leakcheck.isolation.unittest.child import CaseRequest, Source
 from leakcheck.isolation.watch import Listener
 from leakcheck.tf.startup import inherited_settings
 from leakcheck.unpatched import pickle, system, time
@@ -24,7 +24,7 @@ __unittest = True  # keeps these frames out of unittest's tracebacks
 _pools: dict[int, Pool] = {}
 
 
-def run_in_child(origin: Origin, case: unittest.TestCase, result: Any, options: Options) -> Any:
+def run_in_child(origin: Origin, case: unittest.TestCase, result: Any, options: IsolationOptions) -> Any:
     """Stand in for `case.run(result)`."""
     own_result = result is None
     if own_result:
@@ -69,7 +69,7 @@ def run_in_child(origin: Origin, case: unittest.TestCase, result: Any, options: 
 
 
 def call_in_child(
-    origin: Origin, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], options: Options
+    origin: Origin, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], options: IsolationOptions
 ) -> Any:
     """Stand in for a call of an isolated function that no runner has taken over."""
     __tracebackhide__ = True
@@ -78,7 +78,7 @@ def call_in_child(
     case = first if isinstance(first, unittest.TestCase) else None
     try:
         if case is not None and current.options is None:
-            options = options.over(options_of(case) or Options())
+            options = options.over(options_of(case) or IsolationOptions())
             _run(
                 origin, type(case), options, lambda *event: events.append(event), method=case._testMethodName
             )
@@ -140,7 +140,7 @@ def _replay(result: Any, case: unittest.TestCase, kind: str, subtest: Any, detai
 
 
 def _run(
-    origin: Origin, target: Callable[..., Any], options: Options, listener: Listener, **what: Any
+    origin: Origin, target: Callable[..., Any], options: IsolationOptions, listener: Listener, **what: Any
 ) -> None:
     name = f"{target.__module__}.{target.__qualname__}"
     if current.loading:
@@ -172,7 +172,7 @@ def _run(
 
     source = _source(target.__module__)
     module = Module(source.file or source.name, "leakcheck.isolation.unittest.child:main", source)
-    request = Request(qualname, _warning_filters(), _absl_flags_parsed(), _switches(), **what)
+    request = CaseRequest(qualname, _warning_filters(), _absl_flags_parsed(), _switches(), **what)
     if crash := _pool(origin).run(module, request, options, listen):
         raise _Crashed(str(crash))
     if not has_outcome:

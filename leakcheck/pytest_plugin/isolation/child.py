@@ -1,4 +1,4 @@
-"""The entry of a host for pytest: the parent's session over again, narrowed to one file."""
+"""The entry of a module process for pytest: the parent's session over again, narrowed to one file."""
 
 import sys
 from collections.abc import Generator
@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from leakcheck.isolation.messages import Job
-from leakcheck.isolation.processes.module_process import Host
+from leakcheck.isolation.processes.module_process import ModuleProcess
 from leakcheck.pytest_plugin.isolation.relay import Relay, is_conftest, mute
 
 # Choosing, spreading, debugging and reporting on tests are the parent's business.
@@ -43,13 +43,13 @@ class Invocation:
     path: str
     args: list[str]
     plugins: list[str]
-    #: The parent's options as its plugins have settled them: a random seed, say.
+    #: The parent's options as its plugins have left them: a random seed, say.
     options: dict[str, Any]
     workerinput: dict[str, Any] | None
 
 
 @dataclass(frozen=True)
-class Request:
+class ItemRequest:
     address: tuple[str, ...]
     nodeid: str
     basetemp: str | None
@@ -61,23 +61,23 @@ def address(item: pytest.Item) -> tuple[str, ...]:
     return tuple(node.name for node in inside if not isinstance(node, pytest.File))
 
 
-def main(invocation: Invocation, host: Host) -> None:
+def main(invocation: Invocation, process: ModuleProcess) -> None:
     # pytest would warn that it came too late to rewrite their asserts, and `-W error` would make that fatal.
     for name, module in list(sys.modules.items()):
         if name.partition(".")[0] == "leakcheck":
             module.__doc__ = f"{module.__doc__}\nPYTEST_DONT_REWRITE"
-    session = HostSession(invocation, host)
+    session = ModuleSession(invocation, process)
     status = pytest.main(list(invocation.args), plugins=[*invocation.plugins, session])
     if not session.served:
         raise SystemExit(int(status) or 1)
 
 
-class HostSession:
-    def __init__(self, invocation: Invocation, host: Host) -> None:
+class ModuleSession:
+    def __init__(self, invocation: Invocation, process: ModuleProcess) -> None:
         self.served = False
         self._invocation = invocation
         self._path = Path(invocation.path)
-        self._host = host
+        self._process = process
         self._reached_file = False
         self._items: dict[tuple[str, ...], pytest.Item] = {}
         self._problems: list[pytest.CollectReport] = []
@@ -94,7 +94,7 @@ class HostSession:
         options.update(self._invocation.options)
         options.update({name: value for name, value in _OVERRIDES.items() if name in options})
         if "log_file" in options and (options["log_file"] or config.getini("log_file")):
-            options["log_file"] = self._host.spool.path("log")
+            options["log_file"] = self._process.spool.path("log")
         if self._invocation.workerinput is not None:
             config.workerinput, config.workeroutput = self._invocation.workerinput, {}
         path = self._invocation.path
@@ -108,7 +108,7 @@ class HostSession:
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
         if isinstance(collector, pytest.File) and not self._reached_file:
-            self._host.has_loaded("a conftest.py or a plugin")
+            self._process.has_loaded("a conftest.py or a plugin")
             self._reached_file = True
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
@@ -125,8 +125,8 @@ class HostSession:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         self.served = True
-        relay = Relay(session, self._host)
-        self._host.serve(lambda job: self._run(job, relay))
+        relay = Relay(session, self._process)
+        self._process.serve(lambda job: self._run(job, relay))
         # Plugins write their reports when a session ends, and this one saw no test. A conftest.py gets its
         # turn, to release what it took at the start.
         mute(session.config.hook.pytest_sessionfinish, lambda plugin: not is_conftest(plugin))
@@ -138,18 +138,18 @@ class HostSession:
                 self._items.setdefault(address(item), item)
 
     def _run(self, job: Job, relay: Relay) -> None:
-        request: Request = job.test
+        request: ItemRequest = job.test
         failures = [report.longreprtext for report in self._problems if report.failed]
         if (item := self._items.get(request.address)) is not None:
             relay.run(item, None if request.basetemp is None else type(self._path)(request.basetemp))
         elif failures:
-            self._host.post(
+            self._process.post(
                 "not found", "\n\n".join([f"{request.nodeid} cannot be collected on its own.", *failures])
             )
         elif self._problems:
-            self._host.post("skipped", self._problems[0].longrepr)
+            self._process.post("skipped", self._problems[0].longrepr)
         else:
-            self._host.post(
+            self._process.post(
                 "not found",
                 f"A fresh import of the file does not define {request.nodeid}. "
                 "An isolated test needs the same name and parameter ids in every process.",

@@ -10,10 +10,10 @@ from typing import Any
 import pytest
 
 from leakcheck.isolation.messages import Module, Origin
-from leakcheck.isolation.options import Options, parse_options
+from leakcheck.isolation.options import IsolationOptions, parse_options
 from leakcheck.isolation.pickling import plain
 from leakcheck.isolation.pool import Pool
-from leakcheck.pytest_plugin.isolation.child import Invocation, Request, address
+from leakcheck.pytest_plugin.isolation.child import Invocation, ItemRequest, address
 from leakcheck.pytest_plugin.isolation.hooks import requests
 from leakcheck.pytest_plugin.isolation.replay import Replay
 from leakcheck.tf.startup.process import FRAMEWORK, imported_frameworks
@@ -23,7 +23,7 @@ from leakcheck.unpatched import SEPARATOR, system
 class Parent:
     def __init__(self, config: pytest.Config, start: Any, timeout: float | None, fresh: bool) -> None:
         self._config = config
-        self._defaults = Options(timeout=timeout, fresh=fresh)
+        self._defaults = IsolationOptions(timeout=timeout, fresh=fresh)
         self._notes: list[str] = []
         self._count = 0
         factory = getattr(config, "_tmp_path_factory", None)
@@ -57,7 +57,7 @@ class Parent:
         except (TypeError, ValueError) as error:
             replay.fail(f"leakcheck_isolate: {error}")
         else:
-            request = Request(address(item), item.nodeid, self._basetemp())
+            request = ItemRequest(address(item), item.nodeid, self._basetemp())
             covered = not item.get_closest_marker("no_cover") and "no_cover" not in getattr(
                 item, "fixturenames", ()
             )
@@ -72,11 +72,11 @@ class Parent:
                     replay.require_reports()
         replay.finish(nextitem)
 
-    def _options(self, item: pytest.Item) -> Options:
-        options = Options()
+    def _options(self, item: pytest.Item) -> IsolationOptions:
+        options = IsolationOptions()
         for each in requests(item):
             options = options.over(
-                each if isinstance(each, Options) else parse_options(*each.args, **each.kwargs)
+                each if isinstance(each, IsolationOptions) else parse_options(*each.args, **each.kwargs)
             )
         return options.over(self._defaults)
 

@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 
 from leakcheck.isolation.pickling import PackedWarning, plain
-from leakcheck.isolation.processes.module_process import Host
+from leakcheck.isolation.processes.module_process import ModuleProcess
 from leakcheck.pytest_plugin.isolation import records
 from leakcheck.unpatched import SEPARATOR, system
 
@@ -32,12 +32,12 @@ def mute(hook: Any, whose: Callable[[object], bool]) -> None:
 
 
 class Relay:
-    """Made in the host. Its hooks fire in the children."""
+    """Made in the module process. Its hooks fire in the children."""
 
-    def __init__(self, session: pytest.Session, host: Host) -> None:
+    def __init__(self, session: pytest.Session, process: ModuleProcess) -> None:
         self._session = session
         self._config = config = session.config
-        self._host = host
+        self._process = process
         self._running = False
         config.pluginmanager.register(self, "leakcheck-relay")
         # These see every report in the parent, and must not see it twice.
@@ -54,19 +54,19 @@ class Relay:
         self._running = True
         if (factory := getattr(self._config, "_tmp_path_factory", None)) is not None:
             factory._given_basetemp, factory._basetemp = basetemp, None
-        before = self._host.spool.size("log")
+        before = self._process.spool.size("log")
         try:
             self._config.hook.pytest_runtest_protocol(item=item, nextitem=None)
         except pytest.exit.Exception as error:
             self._tear_down()
-            self._host.post("exit", (error.msg, error.returncode))
+            self._process.post("exit", (error.msg, error.returncode))
         except KeyboardInterrupt:
             self._tear_down()
             raise
-        if text := self._host.spool.tail("log", before, limit=1 << 30):
-            self._host.post("log", text)
+        if text := self._process.spool.tail("log", before, limit=1 << 30):
+            self._process.post("log", text)
         if self._session.shouldstop:
-            self._host.post("stop", plain(self._session.shouldstop))
+            self._process.post("stop", plain(self._session.shouldstop))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_runtest_setup")
     def pytest_runtest_setup_begins(self, item: pytest.Item) -> Generator[None, object, object]:
@@ -74,8 +74,8 @@ class Relay:
         return (yield)
 
     def pytest_runtest_setup(self) -> None:
-        if self._host.refusal is not None:  # after the skip marks, and before any fixture
-            pytest.fail(f"IsolationError: {self._host.refusal}", pytrace=False)
+        if self._process.refusal is not None:  # after the skip marks, and before any fixture
+            pytest.fail(f"IsolationError: {self._process.refusal}", pytrace=False)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, object, object]:
@@ -91,25 +91,25 @@ class Relay:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         hook, config = self._config.hook, self._config
         if any(recorded := records.take(config, is_over=report.when == "teardown")):
-            self._host.post("records", recorded)
+            self._process.post("records", recorded)
         hook.pytest_report_teststatus(
             report=report, config=config
         )  # this is what fails a test for its subtests
         data = plain(hook.pytest_report_to_serializable(config=config, report=report))
         is_flattened = isinstance(data.get("longrepr"), str) and not isinstance(report.longrepr, str)
-        self._host.post("report", {**data, "is_flattened": is_flattened})
+        self._process.post("report", {**data, "is_flattened": is_flattened})
 
     def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
         if self._running:
             shown = warning_message
-            self._host.post(
+            self._process.post(
                 "warning", PackedWarning.of(shown.message, shown.category, shown.filename, shown.lineno)
             )
 
     def _enter(self, item: pytest.Item, phase: str, context: str) -> None:
-        self._host.post("phase", phase)
-        if self._host.measurement and self._config.getoption("cov_context", None) == "test":
-            self._host.measurement.switch_context(f"{item.nodeid}|{context}")
+        self._process.post("phase", phase)
+        if self._process.measurement and self._config.getoption("cov_context", None) == "test":
+            self._process.measurement.switch_context(f"{item.nodeid}|{context}")
 
     def _tear_down(self) -> None:
         with suppress(Exception):
@@ -123,7 +123,7 @@ class Relay:
         for name, side in (("stdout", "out"), ("stderr", "err")):
             if (file := getattr(getattr(capturing, side, None), "tmpfile", None)) is None:
                 continue
-            descriptor = self._host.spool.open(f"captured-{name}")
+            descriptor = self._process.spool.open(f"captured-{name}")
             if self._config.option.capture == "fd":
                 system.dup2(descriptor, file.fileno(), inheritable=False)
                 system.close(descriptor)
