@@ -13,6 +13,18 @@ def leak(into=KEPT, size=2):
     into.append(tf.ones([size]))
 """
 
+# pytest collects garbage when it ends, only to find unraisable exceptions. That would walk all of TensorFlow.
+QUICK_END = """
+import gc
+
+def pytest_unconfigure(config):
+    if not (config.getoption("pythonwarnings") or config.getini("filterwarnings")):
+        gc.freeze()
+"""
+
+# Plugins that are loaded only for a session that has their flag.
+ON_DEMAND = {"benchmark": "--benchmark", "pytest_cov": "--cov", "xdist": "-n", "xdist.looponfail": "-n"}
+
 
 class Session(NamedTuple):
     code: int
@@ -37,6 +49,7 @@ class Session(NamedTuple):
 def session(python, write, tmp_path):
     """Runs a real pytest session in `tmp_path`, where `app.leak()` leaks."""
     write("app.py", APP)
+    write("quick_end.py", QUICK_END)
     write("pytest.ini", "[pytest]")
 
     def run(*arguments, shuffle=False, json_flag=True):
@@ -44,6 +57,9 @@ def session(python, write, tmp_path):
         path.unlink(missing_ok=True)
         fixed = ["-rA", "-p", "no:hypothesispytest", "-o", "asyncio_default_fixture_loop_scope=function"]
         fixed += ["-p", "no:randomly"] * (not shuffle) + ["--leakcheck-json=report.json"] * json_flag
+        fixed += ["-p", "quick_end"]
+        for plugin, flag in ON_DEMAND.items():
+            fixed += ["-p", f"no:{plugin}"] * (not any(str(word).startswith(flag) for word in arguments))
         done = python("-m", "pytest", *fixed, *arguments, cwd=tmp_path)
         text = done.stdout + done.stderr
         outcomes = {}
