@@ -18,6 +18,8 @@ class UsageError(Exception):
 
 
 class Outcome(NamedTuple):
+    """What running a target gave."""
+
     report: ReportData
     target_failed: bool = False
     is_dry_run: bool = False

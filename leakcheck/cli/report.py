@@ -36,10 +36,13 @@ def _options(arguments: Arguments) -> Options:
     try:
         if arguments.fail_on is not None:
             options = replace(options, fail_on=parse_fail_on(arguments.fail_on or "", "--fail-on"))
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    try:
         if arguments.devices is not None or arguments.kind == "function":
             options = replace(options, devices=parse_devices(arguments.devices))
     except ValueError as error:
-        raise UsageError(str(error).replace("devices=", "--devices ")) from None
+        raise UsageError(f"--devices: {error}") from None
     return options
 
 
@@ -56,11 +59,7 @@ def _excuse(report: ReportData, baseline: Baseline) -> ReportData:
     def is_excused(finding: Finding) -> bool:
         return all(baseline.excuses(finding, test) for test in finding.tests or (report.subject,))
 
-    return replace(
-        report,
-        findings=tuple(finding for finding in report.findings if not is_excused(finding)),
-        excused=(*report.excused, *filter(is_excused, report.findings)),
-    )
+    return report.accepting(is_excused, "baseline")
 
 
 def _run(arguments: Arguments, options: Options, terminal: Terminal) -> Outcome:

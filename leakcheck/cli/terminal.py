@@ -15,7 +15,8 @@ class Terminal:
     def __init__(self, color: str = "auto") -> None:
         self._out, self._err = sys.stdout, sys.stderr
         dumb = os.environ.get("TERM") == "dumb"
-        wanted = _is_terminal(self._out) and not dumb and not os.environ.get("NO_COLOR")
+        can_color = bool(os.environ.get("FORCE_COLOR")) or (_is_terminal(self._out) and not dumb)
+        wanted = can_color and not os.environ.get("NO_COLOR")
         self.color = color == "always" or (color == "auto" and wanted)
         self.shows_progress = _is_terminal(self._err) and not dumb
         self._progress_width = 0

@@ -1,25 +1,36 @@
 """What a test's findings look like on their way to the main process: plain data on its teardown report."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, Final, Literal, NamedTuple, TypedDict
 
 from leakcheck.reports import json_format
 from leakcheck.reports.model import DEFAULT_FAIL_ON, ReportData
 
 BY_BASELINE = "It is in the baseline."
-"""The note that tells a finding that the baseline excused from one that `ignore` did."""
+"""The note shown with a finding that the baseline excused."""
 
 ALWAYS_RECORDED = DEFAULT_FAIL_ON
 """The kinds that a baseline holds, besides those that `fail_on` adds."""
 
-_CLEAN = "clean"
+_CLEAN: Final = "clean"
 
 
 class Message(NamedTuple):
+    """What the main process learns about one test."""
+
     judged: bool = True
     failed_a_check: bool = False
     reports: tuple[ReportData, ...] = ()
     fixtures: tuple[ReportData, ...] = ()
+
+
+class _Packed(TypedDict):
+    """A `Message` in the built-in types that xdist can send."""
+
+    judged: bool
+    failed_a_check: bool
+    reports: list[dict[str, Any]]
+    fixtures: list[dict[str, Any]]
 
 
 def _has_news(report: ReportData) -> bool:
@@ -34,21 +45,20 @@ def _about(nodeid: str, report: ReportData) -> ReportData:
 
 def pack(
     nodeid: str, reports: list[ReportData], fixtures: list[ReportData], *, judged: bool, failed_a_check: bool
-) -> Any:
+) -> _Packed | Literal["clean"]:
     reports = [report for report in reports if _has_news(report)]
     if judged and not (reports or fixtures or failed_a_check):
         return _CLEAN  # pytest keeps every report to the end, so this one must cost nothing
-    tests = [json_format.to_dict(_about(nodeid, report)) for report in reports]
-    return [judged, failed_a_check, tests, [json_format.to_dict(report) for report in fixtures]]
-
-
-def unpack(data: Any) -> Message:
-    if data == _CLEAN:
-        return Message()
-    judged, failed_a_check, reports, fixtures = data
-    return Message(
-        judged,
-        failed_a_check,
-        tuple(map(json_format.from_dict, reports)),
-        tuple(map(json_format.from_dict, fixtures)),
+    return _Packed(
+        judged=judged,
+        failed_a_check=failed_a_check,
+        reports=[json_format.to_dict(_about(nodeid, report)) for report in reports],
+        fixtures=[json_format.to_dict(report) for report in fixtures],
     )
+
+
+def unpack(data: _Packed | Literal["clean"]) -> Message:
+    if isinstance(data, str):
+        return Message()
+    reports, fixtures = (tuple(map(json_format.from_dict, data[key])) for key in ("reports", "fixtures"))
+    return Message(data["judged"], data["failed_a_check"], reports, fixtures)

@@ -17,15 +17,20 @@ from leakcheck.reports.overwriting import require_replaceable
 from leakcheck.reports.report import Report
 
 
-class Outcome(NamedTuple):
-    """Kept as `config.leakcheck_outcome` when the session ends."""
+class SessionResult(NamedTuple):
+    """What a finished session found, for the command line."""
 
     report: ReportData
     own_failures: int
     """The tests that failed for another reason than a leak check."""
 
 
+SESSION_RESULT = pytest.StashKey[SessionResult]()
+
+
 class Results:
+    """The plugin that adds up the tests' messages, and reports when the session ends."""
+
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._settings = settings_of(config)
@@ -73,7 +78,7 @@ class Results:
         listed = self._settings.baseline.content.entries
         for name, part in (*((test, part) for part in news.reports), *fixtures):
             for finding in part.excused:  # one that `ignore` took first is not fixed either
-                if message.BY_BASELINE in finding.notes or finding.fingerprint in listed:
+                if finding.excused_by == "baseline" or finding.fingerprint in listed:
                     self._update.saw_finding(finding, name)
 
     @pytest.hookimpl(trylast=True)
@@ -86,7 +91,7 @@ class Results:
             report = flag_unchecked(report, report.subject)
             session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
         self._report = report
-        self._config.leakcheck_outcome = Outcome(report, len(self._failed))  # type: ignore[attr-defined]
+        self._config.stash[SESSION_RESULT] = SessionResult(report, len(self._failed))
         for finish in (self._save_report, self._finish_baseline):
             try:
                 finish()

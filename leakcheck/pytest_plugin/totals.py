@@ -4,12 +4,15 @@ import re
 from collections import Counter
 from dataclasses import replace
 
-from leakcheck.engine.holders.findings import TRACED_FOR
 from leakcheck.reports.merge import Merger, combined
 from leakcheck.reports.model import Chain, Finding, Link, ReportData, Series
-from leakcheck.tf import known_holders
 
 RETRACES_TO_NOTICE = 3
+"""Two tests may well trace a function once each, for training and for inference."""
+_TRACES_SHOWN = 4  # enough to see which argument varies
+_RETRACING_HINT = (
+    "Give it an input_signature or reduce_retracing=True, and pass it tensors, not Python values."
+)
 _ORDINAL = re.compile(r"(?<=\[)[0-9]+(?=\])|(?<=-)[0-9]+|(?<=pyfunc_)[0-9]+")
 _THREAD = re.compile(r"(?<=-)[0-9]+")
 
@@ -17,16 +20,20 @@ _THREAD = re.compile(r"(?<=-)[0-9]+")
 def _timeless(finding: Finding) -> Finding:
     """An index or counter says how many tests ran before in that process."""
     links = (Link(_ORDINAL.sub("n", edge), _THREAD.sub("n", target)) for edge, target in finding.chain)
-    notes = (_ORDINAL.sub("n", note) if note.startswith("Also") else note for note in finding.notes)
-    return replace(finding, chain=Chain(links), notes=tuple(notes))
+    others = finding.other_holders
+    notes = (_ORDINAL.sub("n", note) if note.endswith(others) else note for note in finding.notes)
+    timeless_others = tuple(_ORDINAL.sub("n", other) for other in others)
+    return replace(finding, chain=Chain(links), notes=tuple(notes), other_holders=timeless_others)
 
 
 class SessionTotals:
+    """Adds the reports of tests and fixtures up to one for the session."""
+
     def __init__(self) -> None:
         self._merger = Merger()
         self._fixtures: dict[str, ReportData] = {}
         self._built_once: dict[str, Finding] = {}
-        self._traces: dict[str, dict[str, Finding]] = {}
+        self._traces: dict[str, dict[tuple[str, str], Finding]] = {}
         self._bytes = Counter[str]()
 
     def add_test(self, report: ReportData) -> None:
@@ -49,29 +56,28 @@ class SessionTotals:
 
     def _add_built_once(self, finding: Finding, test: str) -> None:
         """Each process builds it again, in whichever test comes first there. So it counts once, and names no test."""
-        unsigned = replace(finding, notes=())
+        unsigned = replace(finding, notes=(), traces=(), other_holders=())
         self._built_once[finding.fingerprint] = min(
             self._built_once.get(finding.fingerprint, unsigned),
             unsigned,
             key=lambda f: (-f.nbytes, -f.count, f.chain),
         )
-        for note in finding.notes:
-            if note.startswith(TRACED_FOR):
-                # Equal arguments are the same trace in another worker, unless they are objects, which all look alike.
-                key = f"{note} {test}" if "<" in note else note
-                traced = replace(finding, tests=(test,))
-                traces = self._traces.setdefault(finding.fingerprint, {})
-                traces[key] = min(traces.get(key, traced), traced, key=lambda f: f.tests)
+        traced = replace(finding, tests=(test,))
+        for trace in finding.traces:
+            # Equal arguments are the same trace in another worker, unless they are objects, which all look alike.
+            key = (trace.arguments, test if trace.has_objects else "")
+            traces = self._traces.setdefault(finding.fingerprint, {})
+            traces[key] = min(traces.get(key, traced), traced, key=lambda f: f.tests)
 
     def _retracing(self, fingerprint: str) -> Finding | None:
         traces = self._traces.get(fingerprint, {}).values()
         by_test = {finding.tests: finding for finding in traces}
         if len(by_test) < RETRACES_TO_NOTICE:
             return None
-        hint = f"It was traced anew in {len(by_test)} tests, and keeps every trace. {known_holders.TRACES.way_out}"
-        return replace(
-            combined(by_test.values())[0], hint=hint, notes=tuple(sorted({f.notes[0] for f in traces})[:4])
-        )
+        hint = f"It was traced anew in {len(by_test)} tests, and keeps every trace. {_RETRACING_HINT}"
+        shown = sorted({f.traces[0] for f in traces}, key=lambda trace: trace.arguments)[:_TRACES_SHOWN]
+        notes = tuple(f"Traced for ({trace.arguments})" for trace in shown)
+        return replace(combined(by_test.values())[0], hint=hint, notes=notes, traces=tuple(shown))
 
     def report(self, subject: str, fail_on: frozenset[str], checked: int) -> ReportData:
         """Call it once."""

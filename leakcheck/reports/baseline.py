@@ -4,10 +4,11 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from leakcheck.reports.files import FileFormatError, StrPath, read_json, write_atomically
-from leakcheck.reports.model import KINDS, Finding
+from leakcheck.reports.json_format import convert, require_format
+from leakcheck.reports.model import Finding, Kind
 
 FORMAT = "leakcheck-baseline"
 VERSION = 1
@@ -15,15 +16,37 @@ _FINGERPRINT = re.compile(r"[0-9a-f]{8}")
 
 
 class Entry(NamedTuple):
+    """One accepted holder."""
+
     fingerprint: str
-    kind: str
+    kind: Kind
     holder: str
     tests: tuple[str, ...]
     """Empty where any test could be the one that shows it."""
 
 
 @dataclass(frozen=True)
+class _StoredEntry:
+    """An entry as people may type it, with nothing but its fingerprint."""
+
+    fingerprint: str
+    kind: Kind = "leak"
+    holder: str = ""
+    tests: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class _StoredBaseline:
+    entries: list[_StoredEntry]
+    files: dict[str, int] = field(default_factory=dict)
+    unjudged: frozenset[str] = frozenset()
+    root: str = "."
+
+
+@dataclass(frozen=True)
 class Baseline:
+    """The holders that a project has accepted, by fingerprint."""
+
     entries: dict[str, Entry] = field(default_factory=dict)
     files: dict[str, int] = field(default_factory=dict)
     """How many tests were judged in each file. A run that matches it can tell that an entry without tests is stale."""
@@ -42,28 +65,18 @@ class Baseline:
 
     @classmethod
     def from_dict(cls, data: object) -> "Baseline":
-        if not isinstance(data, dict) or data.get("format") != FORMAT:
-            raise ValueError(f'it is not a leakcheck baseline, which has "format": "{FORMAT}"')
-        version, rows, files = data.get("version"), data.get("entries"), data.get("files", {})
-        if type(version) is not int or version < 1:
-            raise ValueError('its "version" is missing or is not a whole number')
-        if version > VERSION:
-            raise ValueError(
-                f"it has format version {version}, and this leakcheck reads up to {VERSION}: upgrade it"
-            )
-        if not isinstance(rows, list):
-            raise ValueError('its "entries" is missing or is not a list')
-        if not isinstance(files, dict) or any(type(count) is not int for count in files.values()):
-            raise ValueError('its "files" must give a number of tests for each file')
-        unjudged, root = data.get("unjudged", []), data.get("root", ".")
-        if not isinstance(unjudged, list) or not all(isinstance(text, str) for text in (*unjudged, root)):
-            raise ValueError('its "unjudged" must be a list of tests, and its "root" a folder')
+        data = require_format(data, FORMAT, VERSION)
+        try:  # msgspec fails on an unknown key with a lone surrogate
+            stored = convert({key: value for key, value in data.items() if key.isascii()}, _StoredBaseline)
+        except ValueError as error:
+            raise ValueError(f"is not a valid baseline: {error}") from None
         entries: dict[str, Entry] = {}
-        for number, row in enumerate(rows, start=1):
-            entry = _entry(row, number)
-            earlier = entries.get(entry.fingerprint, entry)  # a merge of two branches may have left it twice
-            entries[entry.fingerprint] = entry._replace(tests=tuple(sorted({*earlier.tests, *entry.tests})))
-        return cls(entries, files, frozenset(unjudged), root)
+        for number, row in enumerate(stored.entries, start=1):
+            if not _FINGERPRINT.fullmatch(key := row.fingerprint.strip().lower()):
+                raise ValueError(f'has a "fingerprint" that is not 8 hexadecimal digits, in entry {number}')
+            earlier = entries.get(key, row)  # a merge of two branches may have left it twice
+            entries[key] = Entry(key, row.kind, row.holder, tuple(sorted({*earlier.tests, *row.tests})))
+        return cls(entries, stored.files, stored.unjudged, stored.root)
 
     def excuses(self, finding: Finding, test: str) -> bool:
         entry = self.entries.get(finding.fingerprint)
@@ -106,25 +119,16 @@ class Baseline:
         write_atomically(path, json.dumps(data, indent=2) + "\n")
 
 
-def _entry(row: Any, number: int) -> Entry:
-    if not isinstance(row, dict):
-        raise ValueError(f"entry {number} is not an object")
-    fingerprint, kind = row.get("fingerprint"), row.get("kind", "leak")
-    holder, tests = row.get("holder", ""), row.get("tests", [])
-    if not isinstance(fingerprint, str) or not _FINGERPRINT.fullmatch(
-        fingerprint := fingerprint.strip().lower()
-    ):
-        raise ValueError(f'the "fingerprint" of entry {number} is not 8 hexadecimal digits in quotes')
-    if kind not in KINDS or not isinstance(holder, str):
-        raise ValueError(f'entry {number} has a wrong "kind" or "holder"')
-    if not isinstance(tests, list) or not all(isinstance(test, str) for test in tests):
-        raise ValueError(f'the "tests" of entry {number} is not a list of strings')
-    return Entry(fingerprint, kind, holder, tuple(tests))
-
-
 def is_nameless(finding: Finding) -> bool:
     """Unrelated leaks in native code share one fingerprint, so accepting one must not accept them all."""
     return finding.holder.startswith(("<native", "<allocator", "<uncollectable"))
+
+
+def could_show(entry: Entry, devices: frozenset[str]) -> bool:
+    """Growth shows only to a check that reads the device."""
+    if entry.holder.startswith("<allocator"):
+        return any(entry.holder == f"<allocator of {device}>" for device in devices)
+    return entry.kind != "growth" or bool(devices)
 
 
 def file_of(test: str) -> str:

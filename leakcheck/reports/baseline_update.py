@@ -1,29 +1,14 @@
 """What a session proves about a baseline. An entry goes only on evidence, never because a test was not seen."""
 
 import os
-import re
 from dataclasses import replace
 
-from leakcheck.reports.baseline import Baseline, Entry, file_of, is_nameless
+from leakcheck.reports.baseline import Baseline, Entry, could_show, file_of, is_nameless
 from leakcheck.reports.model import Finding
-
-_INDEX = re.compile(r"\[[0-9]+\]")
-
-
-def _each_test_adds(finding: Finding) -> bool:
-    """Every test that appends to a list shows that leak. A lazy global or a cache is filled by whichever is first."""
-    return is_nameless(finding) or bool(_INDEX.match(finding.chain.line.removeprefix(finding.holder)))
-
-
-def _could_show(entry: Entry, devices: frozenset[str]) -> bool:
-    """Growth shows only to a check that reads the device."""
-    if entry.holder.startswith("<allocator"):
-        return any(entry.holder == f"<allocator of {device}>" for device in devices)
-    return entry.kind != "growth" or bool(devices)
 
 
 class BaselineUpdate:
-    """Tests are named here by the absolute path of their file."""
+    """Works out the next baseline from what a session saw. Tests are named by the absolute path of their file."""
 
     def __init__(self, start: Baseline) -> None:
         """Only what was in the baseline at the `start` can be dropped. The rest is another run's news."""
@@ -54,7 +39,8 @@ class BaselineUpdate:
         entry = Entry(finding.fingerprint, finding.kind, finding.holder, ())
         self._found[entry.fingerprint] = min(entry, self._found.get(entry.fingerprint, entry))
         self._shown_by.setdefault(entry.fingerprint, set()).add(test)
-        if not _each_test_adds(finding):
+        # Every test that appends to a list shows that leak. A lazy global or a cache is filled by whichever is first.
+        if not (finding.is_appended or is_nameless(finding)):
             self._by_any_test.add(entry.fingerprint)
 
     def applied_to(self, baseline: Baseline) -> Baseline:
@@ -94,7 +80,7 @@ class BaselineUpdate:
         by_any_test = old is not None and not old.tests
         if at_start is not None:
             tests -= {test for test in at_start.tests if self._clears(test, entry, is_complete)}
-            if is_complete and all(_could_show(entry, devices) for devices in self._judged.values()):
+            if is_complete and all(could_show(entry, devices) for devices in self._judged.values()):
                 by_any_test = False
         if by_any_test or key in self._by_any_test:
             return entry._replace(tests=())
@@ -104,7 +90,7 @@ class BaselineUpdate:
     def _clears(self, test: str, entry: Entry, is_complete: bool) -> bool:
         devices = self._judged.get(test, self._fixtures.get(test))
         if devices is not None:
-            return _could_show(entry, devices)
+            return could_show(entry, devices)
         is_unused_fixture = "::fixture " in f"::{test}" and is_complete and not self._unjudged
         return self._is_gone(test) or (is_unused_fixture and test not in self._fixtures)
 

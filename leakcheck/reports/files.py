@@ -1,33 +1,18 @@
 """Reading and writing the files that leakcheck saves."""
 
-import codecs
 import contextlib
 import json
 import os
-import re
 import stat
-from itertools import accumulate
-from typing import NoReturn
+from collections import Counter
 
 from leakcheck.reports.model import printable
 from leakcheck.sizes import format_size
 
 MAX_FILE_BYTES = 64 * 2**20
-MAX_NESTING = 32
-MAX_CONTAINERS = 2_000_000
+"""Room for some 70,000 findings. Parsing takes several times a file's size in memory."""
 
 StrPath = str | os.PathLike[str]
-
-_ESCAPE = re.compile(rb"\\.", re.DOTALL)
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
-_DEPTH_STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
-# The mark of UTF-32-LE begins with that of UTF-16-LE, so it is tried first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 class FileFormatError(ValueError):
@@ -78,10 +63,7 @@ def write_atomically(path: StrPath, data: str | bytes) -> None:
 
 
 def read_json(path: StrPath) -> object:
-    """Return the JSON value in a file, or raise `FileFormatError`, also for a file that cannot be opened.
-
-    It may be UTF-8, UTF-16 or UTF-32, with any line ends, within the limits at the top of this module.
-    """
+    """Return the JSON value in a file, or raise `FileFormatError`, also for a file that cannot be opened."""
     try:
         with open(path, "rb") as stream:
             too_long = os.fstat(stream.fileno()).st_size > MAX_FILE_BYTES
@@ -91,71 +73,37 @@ def read_json(path: StrPath) -> object:
     if too_long or len(raw) > MAX_FILE_BYTES:
         raise FileFormatError(path, f"is larger than the limit of {format_size(MAX_FILE_BYTES)}")
     try:
-        return _parse(_decode(raw))
-    except ValueError as error:
-        raise FileFormatError(path, str(error)) from None
-
-
-def _decode(raw: bytes) -> str:
-    encoding = next((name for mark, name in _MARKS if raw.startswith(mark)), None) or json.detect_encoding(
-        raw
-    )
-    try:
-        return raw.decode(encoding).lstrip("\ufeff")
+        return json.loads(raw, object_pairs_hook=_without_repeats)
+    except RecursionError:
+        cause = "is nested too deeply"
+    except MemoryError:
+        cause = "does not fit in the memory that is left"
     except UnicodeDecodeError as error:
-        if error.end >= len(raw) and raw.lstrip()[:1] == b"{":
-            raise ValueError("is truncated: it ends in the middle of a character") from None
-        name = encoding.upper().removesuffix("-SIG")
-        raise ValueError(f"is not {name} text (see byte {error.start}): save it as UTF-8") from None
-
-
-def _parse(text: str) -> object:
-    if not text.strip():
-        raise ValueError("is empty")
-    unclosed = _check_brackets(text)
-    try:
-        return json.loads(text, object_pairs_hook=_object, parse_int=_integer, parse_constant=_constant)
+        cause = f"is not {error.encoding.upper()} text (see byte {error.start}): save it as UTF-8"
+        if error.reason in ("unexpected end of data", "truncated data"):
+            cause = "is truncated: it ends in the middle of a character"
     except json.JSONDecodeError as error:
-        where = f"line {error.lineno}, column {error.colno}"
-        if error.msg == "Extra data":
-            raise ValueError(f"has more after the end of its JSON, at {where}: keep one to a file") from None
-        if unclosed > 0 and "\n" not in text[error.pos :].rstrip():
-            raise ValueError(f"is truncated: its JSON stops unfinished at {where}") from None
-        raise ValueError(f"is not valid JSON: {error.msg.removesuffix(' at').lower()} at {where}") from None
+        cause = _describe(error)
+    except ValueError as error:
+        cause = f"is not valid JSON: {error}"
+    raise FileFormatError(path, cause)
 
 
-def _check_brackets(text: str) -> int:
-    """Enforce the limits before the parser recurses or allocates. Return how many brackets stay open."""
-    structure = _ESCAPE.sub(b"", text.encode("utf-8")).translate(None, _NOT_STRUCTURE)
-    brackets = b"".join(structure.replace(b'""', b"").split(b'"')[::2])
-    depth = 0
-    for start in range(0, len(brackets), 65536):
-        steps = map(_DEPTH_STEP.__getitem__, brackets[start : start + 65536])
-        depths = list(accumulate(steps, initial=depth))
-        depth = depths[-1]
-        if max(depths) > MAX_NESTING:
-            raise ValueError(f"is nested deeper than the limit of {MAX_NESTING} levels")
-        if len(brackets) > 2 * MAX_CONTAINERS:
-            raise ValueError(f"has more lists and objects than the limit of {MAX_CONTAINERS:,}")
-    return depth
+def _describe(error: json.JSONDecodeError) -> str:
+    text, where = error.doc.rstrip(), f"line {error.lineno}, column {error.colno}"
+    if not text:
+        return "is empty"
+    if error.msg == "Extra data":
+        return f"has more after the end of its JSON, at {where}: keep one to a file"
+    rest = text[error.pos :]
+    if error.pos and "\n" not in rest and not rest.endswith("}"):
+        return f"is truncated: its JSON stops unfinished at {where}"
+    return f"is not valid JSON: {error.msg.removesuffix(' at').lower()} at {where}"
 
 
-def _object(pairs: list[tuple[str, object]]) -> dict[str, object]:
-    result = dict(pairs)
-    if len(result) != len(pairs):
-        seen = set()
-        for key, _ in pairs:
-            if key in seen:
-                raise ValueError(f"has the key {key[:40]!r} twice in one object")
-            seen.add(key)
+def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """A bad merge can leave a key twice, and `json` would silently drop the first one's entries."""
+    if len(result := dict(pairs)) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {key[:40]!r} is twice in one object")
     return result
-
-
-def _integer(digits: str) -> int:
-    if len(digits) > 40:
-        raise ValueError(f"has a number of {len(digits)} digits")
-    return int(digits)
-
-
-def _constant(name: str) -> NoReturn:
-    raise ValueError(f"has the number {name}, which JSON does not allow")

@@ -7,17 +7,24 @@ import hashlib
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, get_args
+from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
 Kind = Literal["leak", "growth", "peak", "library", "first-use", "state", "live"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 """The kinds of finding, most serious first."""
 
-AXES = ("call", "step", "second", "test")
+Axis = Literal["call", "step", "second", "test"]
 """What a quantity can be followed over."""
 
-TRENDS = ("growing", "plateau", "flat")
-"""What a series does: it still rises at its end, it rose and then stopped, or it never rose."""
+Trend = Literal["growing", "plateau", "flat", ""]
+"""What a series does: it still rises at its end, it rose and then stopped, it never rose, or it was not judged."""
+
+Unit = Literal["bytes", "objects"]
+
+if TYPE_CHECKING:
+    Reader = Literal["exact", "public"]
+else:
+    Reader = str  # it is only shown, so a saved report may name any
 
 CENSUS = "this process"
 """The subject of a census."""
@@ -71,8 +78,7 @@ class Chain(tuple[Link, ...]):
 class Rate:
     """How fast a holder grows."""
 
-    per: str
-    """One of AXES."""
+    per: Axis
     count: float = 0.0
     nbytes: float = 0.0
 
@@ -134,8 +140,7 @@ class DeviceUsage:
     """What one device's allocator did during a check."""
 
     device: str
-    reader: str
-    """Which reader measured: "exact" or "public"."""
+    reader: Reader
     growth: int = 0
     peak: int | None = None
     limit: int | None = None
@@ -146,15 +151,12 @@ class Series:
     """A quantity over calls, steps, seconds or tests."""
 
     name: str
-    unit: str
-    """Either "bytes" or "objects"."""
-    axis: str
-    """One of AXES."""
+    unit: Unit
+    axis: Axis
     points: tuple[tuple[float, float], ...]
     fingerprint: str = ""
     """The finding that it belongs to, if any."""
-    trend: str = ""
-    """One of TRENDS, or empty if it was not judged."""
+    trend: Trend = ""
     labels: tuple[str, ...] = ()
     """A name for each point, such as the test's, or nothing."""
 
@@ -183,14 +185,13 @@ class ReportData:
         self, accepts: Callable[[Finding], bool], by: Literal["ignore", "baseline"]
     ) -> "ReportData":
         """Return the report with the findings that `accepts` picks moved to `excused`."""
-        picked = [accepts(finding) for finding in self.findings]
-        kept = tuple(
-            finding for finding, is_picked in zip(self.findings, picked, strict=True) if not is_picked
-        )
-        moved = (
-            replace(f, excused_by=by) for f, is_picked in zip(self.findings, picked, strict=True) if is_picked
-        )
-        return replace(self, findings=kept, excused=(*self.excused, *moved))
+        kept, excused = [], list(self.excused)
+        for finding in self.findings:
+            if accepts(finding):
+                excused.append(replace(finding, excused_by=by))
+            else:
+                kept.append(finding)
+        return replace(self, findings=tuple(kept), excused=tuple(excused))
 
     @property
     def failures(self) -> tuple[Finding, ...]:

@@ -66,7 +66,7 @@ def test_targets(line, kind, target, rest, html):
         ("report a:b extra", "a function takes no arguments"),
         ("report --fail-on leaks 1.json", "Did you mean 'leak'?"),
         ("report --devices cuda train.py", 'calls a CUDA device "GPU"'),
-        ("report --baseline 1.json 2.json", "1.json: it is not a leakcheck baseline"),
+        ("report --baseline 1.json 2.json", "1.json: is not a leakcheck baseline"),
         ("report --graph a.jpg train.py", "end the name in .svg, .png or .dot"),
         ("report --html train.py", "that is Python source"),
         ("report --html . train.py", "that is a folder"),
@@ -169,6 +169,14 @@ def test_a_terminal_gets_progress_and_colour_unless_no_color_is_set(no_color, co
                 shown += chunk
     assert b"\rleakcheck: reading report 2 of 2" in shown
     assert (b"\x1b[" in shown) == colored
+
+
+@pytest.mark.parametrize(("no_color", "colored"), [("", True), ("1", False)])
+def test_force_color_colours_a_pipe(monkeypatch, capsys, no_color, colored):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("NO_COLOR", no_color)
+    main(["report", "1.json"])
+    assert ("\x1b[" in capsys.readouterr().out) == colored
 
 
 def test_a_closed_pipe_costs_neither_the_files_nor_the_exit_code(folder):

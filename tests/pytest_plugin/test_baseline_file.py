@@ -38,9 +38,9 @@ def test_version_1_reads_and_writes_back(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (json.dumps({**VERSION_1, "version": 2}), "format version 2, and this leakcheck reads up to 1"),
+        (json.dumps({**VERSION_1, "version": 2}), "version 2; this leakcheck reads up to 1"),
         (json.dumps({"name": "package"}), "not a leakcheck baseline"),
-        (json.dumps({**VERSION_1, "entries": [{"fingerprint": 12345678}]}), '"fingerprint" of entry 1'),
+        (json.dumps({**VERSION_1, "entries": [{"fingerprint": 12345678}]}), "$.entries[0].fingerprint"),
         ("[" * 100_000, "nest"),
         ("", "empty"),
     ],
@@ -61,7 +61,7 @@ def test_any_value_in_any_field(field, value):
     try:
         entries = Baseline.from_dict(data).entries.values()
     except ValueError as error:
-        assert str(error).startswith(("it", "entry", "the"))
+        assert str(error).startswith(("is ", "has "))
     else:
         assert all(isinstance(text, str) for entry in entries for text in (*entry[:3], *entry.tests))
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from leakcheck.reports.files import MAX_FILE_BYTES, MAX_NESTING, FileFormatError, read_json, write_atomically
+from leakcheck.reports.files import MAX_FILE_BYTES, FileFormatError, read_json, write_atomically
 
 DATA = {"key": ["é", "漢字 😀", 1.5, None]}
 TEXT = json.dumps(DATA, indent=1, ensure_ascii=False)
@@ -40,11 +40,8 @@ def test_every_encoding_and_line_end_reads_the_same(tmp_path, encoding, mark, ne
         (b'{\n"a" 1\n}', "is not valid JSON: expecting ':' delimiter at line 2, column 5"),
         (b"{}\n{}", "has more after the end of its JSON, at line 2, column 1: keep one to a file"),
         (b'{"a": "caf\xe9 "}', "is not UTF-8 text (see byte 10): save it as UTF-8"),
-        (b'{"a": 1, "a": 2}', "has the key 'a' twice in one object"),
-        (b"[NaN]", "has the number NaN, which JSON does not allow"),
-        pytest.param(b"1" * 100_000, "has a number of 100000 digits", id="digits"),
-        pytest.param(b"[" * 1_000_000, "is nested deeper than the limit of 32 levels", id="deep"),
-        pytest.param(b"[]" * 2_000_001, "has more lists and objects than the limit of 2,000,000", id="wide"),
+        (b'{"a": 1, "a": 2}', "is not valid JSON: the key 'a' is twice in one object"),
+        pytest.param(b"[" * 1_000_000, "is nested too deeply", id="deep"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_cause(tmp_path, content, cause):
@@ -57,11 +54,19 @@ def test_a_file_cut_at_any_byte_is_called_truncated(tmp_path):
         assert refusal(tmp_path / "a", whole[:length]).startswith("is truncated"), whole[:length]
 
 
-def test_the_limit_on_nesting_is_exact_and_skips_brackets_in_strings(tmp_path):
-    deepest = "[" * MAX_NESTING + json.dumps('\\"[{' * 100 + "\\") + "]" * MAX_NESTING
-    (tmp_path / "a").write_text(deepest)
-    assert read_json(tmp_path / "a") == json.loads(deepest)
-    assert "nested deeper" in refusal(tmp_path / "a", f"[{deepest}]".encode())
+def test_brackets_in_strings_are_not_nesting(tmp_path):
+    deep = "[" * 32 + json.dumps('\\"[{' * 10_000 + "\\") + "]" * 32
+    (tmp_path / "a").write_text(deep)
+    assert read_json(tmp_path / "a") == json.loads(deep)
+
+
+def test_an_endless_number_is_refused(tmp_path):
+    assert "100000 digits" in refusal(tmp_path / "a", b"1" * 100_000)
+
+
+def test_a_file_that_exhausts_memory_is_refused(tmp_path, mocker):
+    mocker.patch("json.loads", side_effect=MemoryError)
+    assert refusal(tmp_path / "a", b"[]") == "does not fit in the memory that is left"
 
 
 def test_a_huge_file_is_refused(tmp_path):

@@ -64,16 +64,19 @@ def changed(place, value):
         ({"format": "coverage"}, "is not a leakcheck report: its \"format\" is 'coverage'"),
         (changed(["version"], 2), "is a newer report (version 2; this leakcheck reads up to 1): upgrade"),
         (changed(["version"], "1"), "has no valid \"version\": found '1'"),
-        (changed(["findings"], None), "is not a valid report: findings is missing"),
-        (changed(["findings", 1, "kind"], "Leak"), "findings[1].kind must be one of 'leak', 'growth'"),
+        (changed(["findings"], None), "is not a valid report: `findings` is missing"),
+        (changed(["findings", 1, "kind"], "Leak"), "'Leak' - at `$.findings[1].kind`"),
         (changed(["findings", 1, "fingerprint"], "\x1b"), "fingerprint must be letters and digits"),
-        (changed(["findings", 1, "nbytes"], -1), "findings[1].nbytes must be zero or more, not -1"),
-        (changed(["findings", 1, "count"], True), "findings[1].count must be a number, not True"),
+        (changed(["findings", 1, "nbytes"], -1), "must be zero or more, not -1"),
+        (changed(["findings", 1, "count"], True), "got `bool` - at `$.findings[1].count`"),
+        (changed(["findings", 1, "rate", "count"], float("nan")), "got nan - at `$.findings[1].rate.count`"),
+        (changed(["series", 0, "points", 1], [1, float("inf")]), "got inf - at `$.series[0].points[1][1]`"),
+        (changed(["fail_on"], ["leaks"]), "fail_on has 'leaks', which is not a kind"),
         (
             changed(["findings", 1, "chain", 2, "edge"], []),
-            "findings[1].chain[2].edge must be text, not a list",
+            "got `array` - at `$[2].edge` - at `$.findings[1].chain`",
         ),
-        (changed(["series", 0, "points", 1], [1]), "series[0].points[1] must be a list of two"),
+        (changed(["series", 0, "points", 1], [1]), "$.series[0].points[1]"),
         (changed(["series", 0, "labels"], ["a"]), "series[0].labels must have one label for each point"),
     ],
 )
@@ -81,6 +84,25 @@ def test_foreign_newer_and_damaged_reports_are_refused(tmp_path, data, cause):
     (tmp_path / "a.json").write_text(json.dumps(data))
     with pytest.raises(ValueError, match=rf"a\.json: .*{re.escape(cause)}"):
         Report.load(tmp_path / "a.json")
+
+
+@pytest.mark.parametrize(
+    ("place", "value"),
+    [
+        (["findings", 0, "hint"], None),
+        (["findings", 1, "count"], 3.0),
+        (["\ud800"], -1e999),
+        (["version"], 1.0),
+    ],
+)
+def test_what_other_tools_do_to_json_changes_nothing(place, value):
+    assert from_dict(changed(place, value)) == FULL
+
+
+def test_a_census_saved_without_the_key_is_still_a_census():
+    data = {"format": "leakcheck-report", "version": 1, "subject": "this process", "findings": []}
+    assert from_dict(data).is_census
+    assert not from_dict({**data, "is_census": False}).is_census
 
 
 def places(data, above=()):

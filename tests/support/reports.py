@@ -8,6 +8,7 @@ from leakcheck.reports.model import (
     Rate,
     ReportData,
     Series,
+    Trace,
     Unmeasured,
     fingerprint_of,
 )
@@ -34,6 +35,9 @@ HISTORY = finding(
     sites=(("trainer.py:14", 3),),
     tests=("tests/test_train.py::test_fit", "tests/test_train.py::test_resume"),
     rate=Rate("step", 1.0, 16384.0),
+    traces=(Trace("x=<Batch>", has_objects=True),),
+    other_holders=("logger.RECORDS[0]",),
+    is_appended=True,
 )
 TRIALS = finding(
     "tuner.TRIALS",

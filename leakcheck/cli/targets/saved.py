@@ -18,15 +18,10 @@ def load_reports(arguments: Arguments, options: Options, terminal: Terminal) -> 
     report = _merged(arguments.rest, terminal)
     if arguments.fail_on is not None:
         report = replace(report, fail_on=options.fail_on)
-    return Outcome(_excuse_ignored(report, options))
-
-
-def _excuse_ignored(report: ReportData, options: Options) -> ReportData:
-    """Apply --ignore to finished findings. A glob sees the holder and the one chain that is shown."""
-    ignored = [f for f in report.findings if options.ignores(f.fingerprint, f.holder, f.chain.line)]
-    accepted = set(map(id, ignored))
-    findings = tuple(finding for finding in report.findings if id(finding) not in accepted)
-    return replace(report, findings=findings, excused=(*report.excused, *ignored))
+    # The findings are finished, so a glob sees only the holder and the one chain that is shown.
+    return Outcome(
+        report.accepting(lambda f: options.ignores(f.fingerprint, f.holder, f.chain.line), "ignore")
+    )
 
 
 def _merged(paths: Sequence[str], terminal: Terminal) -> ReportData:

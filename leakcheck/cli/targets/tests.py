@@ -2,26 +2,34 @@
 
 import os
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 from leakcheck.cli.arguments import Arguments
 from leakcheck.cli.outcome import Outcome, UsageError
 from leakcheck.cli.targets import program
 from leakcheck.reports.model import ReportData
 
+if TYPE_CHECKING:
+    from pytest import Config
+
+    from leakcheck.pytest_plugin.results import SessionResult
+
 # pytest warns when a plugin's package was imported before it started, as this one has been.
 _ALREADY_IMPORTED = "ignore:Module already imported so cannot be rewritten:pytest.PytestAssertRewriteWarning"
 
 
 class _Listener:
-    outcome: Any = None
+    """A plugin that keeps what the session found."""
+
+    result: "SessionResult | None" = None
     is_dry_run = False
 
-    def pytest_unconfigure(self, config: Any) -> None:
+    def pytest_unconfigure(self, config: "Config") -> None:
         from leakcheck.pytest_plugin.flags import is_dry_run
+        from leakcheck.pytest_plugin.results import SESSION_RESULT
 
         self.is_dry_run = is_dry_run(config)
-        self.outcome = getattr(config, "leakcheck_outcome", None)
+        self.result = config.stash.get(SESSION_RESULT, None)
 
 
 def run_tests(arguments: Arguments) -> Outcome:
@@ -39,9 +47,9 @@ def run_tests(arguments: Arguments) -> Outcome:
         )
     if listener.is_dry_run and status != codes.USAGE_ERROR:
         return Outcome(ReportData(arguments.target, checked=0), status != codes.OK, is_dry_run=True)
-    if listener.outcome is None or status == codes.USAGE_ERROR:
+    if listener.result is None or status == codes.USAGE_ERROR:
         raise UsageError("pytest could not run the tests; its message is above")
-    report, own_failures = listener.outcome.report, listener.outcome.own_failures
+    report, own_failures = listener.result
     notes = list(report.notes)
     if own_failures:
         notes.append(f"Tests that failed for reasons of their own, and so were not judged: {own_failures}.")

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from leakcheck.reports.model import CENSUS, KINDS, DeviceUsage, Finding, ReportData
+from leakcheck.reports.model import KINDS, DeviceUsage, Finding, ReportData
 from leakcheck.reports.render.numbers import format_amount, format_count, format_rate, shorten
 from leakcheck.sizes import format_size
 
@@ -50,7 +50,7 @@ def headline(report: ReportData) -> str:
     shown = failures or [f for f in report.findings if f.kind in ("leak", "growth", "library", "live")]
     parts = []
     if alive := [f for f in shown if f.kind not in ("growth", "peak", "state")]:
-        parts.append(f"{'has' if report.subject == CENSUS else 'left'} {_alive(alive)}")
+        parts.append(f"{'has' if report.is_census else 'left'} {_alive(alive)}")
     if sizes := _bytes_by_device([f for f in shown if f.kind == "growth"]):
         parts.append(f"grew device memory by {_and(sizes)}")
     for finding in [f for f in shown if f.kind == "growth" and not f.devices][:_MAX_LISTED]:
@@ -64,7 +64,7 @@ def headline(report: ReportData) -> str:
         parts.append(f"left {_listing(changed)} changed")
     if not parts:
         clean = "left no leak" if report.checked else "was not checked"
-        clean = "has no tensor, variable or graph alive" if report.subject == CENSUS else clean
+        clean = "has no tensor, variable or graph alive" if report.is_census else clean
         parts.append("was not fully measured" if report.unmeasured else clean)
     return f"{shorten(report.subject, _MAX_NAME)} {' and '.join(parts)}"
 
