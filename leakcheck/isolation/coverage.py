@@ -57,6 +57,8 @@ def merge(measured: bytes) -> None:
 
 
 class Measurement:
+    """Measures a child's coverage, for the parent to add to its own."""
+
     def __init__(self, settings: dict[str, Any]) -> None:
         from coverage import Coverage
 

@@ -10,7 +10,8 @@ from leakcheck.sizes import parse_size
 #: The attribute in which `isolated` leaves its `IsolationOptions` on a function or class.
 MARK = "__leakcheck_isolate__"
 
-MAX_LOGICAL_DEVICES = 1024
+MAX_LOGICAL_DEVICES = 1024  # more is surely a slip
+_MIN_MEMORY_LIMIT = 2**20  # TensorFlow takes its limits in MiB
 
 
 class IsolationError(RuntimeError):
@@ -19,7 +20,7 @@ class IsolationError(RuntimeError):
 
 @dataclass(frozen=True)
 class IsolationOptions:
-    """None means "not asked for", so that an enclosing class or module may still ask."""
+    """What a test asks of its process. None leaves the choice to an enclosing class or module."""
 
     memory_limit: int | None = None
     logical_devices: int | None = None
@@ -49,7 +50,7 @@ def parse_options(*positional: object, **given: object) -> IsolationOptions:
     limit, count, kind, timeout, fresh = map(given.get, names)
     if limit is not None:
         limit = parse_size(limit, "memory_limit")
-        if limit < 2**20:
+        if limit < _MIN_MEMORY_LIMIT:
             raise ValueError(f'memory_limit is {limit} bytes, and the least is "1MiB": is a unit missing?')
     if count is not None:
         if isinstance(count, bool) or not isinstance(count, int):

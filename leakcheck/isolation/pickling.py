@@ -126,6 +126,8 @@ class PackedError:
 
 @dataclass(frozen=True)
 class PackedWarning:
+    """A warning and where it was issued, in a form that pickles."""
+
     warning: PackedError
     filename: str
     lineno: int

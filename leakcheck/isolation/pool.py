@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from leakcheck.isolation import coverage, disk
+from leakcheck.isolation.events import Listener
 from leakcheck.isolation.messages import Job, Load, Module, Origin
 from leakcheck.isolation.options import IsolationOptions
 from leakcheck.isolation.processes.crash import Crash
@@ -12,10 +13,11 @@ from leakcheck.isolation.processes.forking import why_no_fork
 from leakcheck.isolation.processes.handles import ModuleHandle, ServerHandle, StartFailed
 from leakcheck.isolation.processes.started import Forked, Janitor, Process, Spawned
 from leakcheck.isolation.spool import Spool
-from leakcheck.isolation.watch import Listener, Watch
+from leakcheck.isolation.watch import Watch
 from leakcheck.tf.startup.process import import_settings, imported_frameworks
 from leakcheck.unpatched import system
 
+# Each is a live process with TensorFlow in it. A few allow for tests that alternate between modules or settings.
 _MAX_MODULES = 4
 _MAX_SERVERS = 3
 
@@ -25,6 +27,8 @@ def _devices(module: Module, options: IsolationOptions) -> object:
 
 
 class Pool:
+    """Runs each test in the cheapest process that is safe for it, and keeps what later tests can fork."""
+
     def __init__(self, origin: Origin, say: Callable[[str], None]) -> None:
         """`say` is given each reason for a slower way, once."""
         self._origin = origin
@@ -60,7 +64,7 @@ class Pool:
         *,
         cover_it: bool = True,
     ) -> Crash | None:
-        """Run one test. `listener` gets its output and whatever the module's entry posts."""
+        """Run one test. `listener` gets whatever the module's entry posts."""
         job = Job(
             test,
             options,

@@ -8,14 +8,15 @@ from codecs import getincrementaldecoder
 from collections.abc import Iterator
 from contextlib import suppress
 from struct import Struct
-from typing import Any
 
 from leakcheck.isolation import disk
+from leakcheck.isolation.events import Event, Output, Started, class_named
 from leakcheck.unpatched import SEPARATOR, pickle, system
 
 STREAMS = ("stdout", "stderr")
 _LENGTH = Struct("!Q")
-_CHUNK = 1 << 20
+_CHUNK = 1 << 20  # output is passed on in pieces, so that a flood does not fill the parent's memory
+_TAIL_BYTES = 8192  # a screen or two
 
 
 class Spool:
@@ -54,13 +55,14 @@ class Spool:
     def sizes(self) -> list[int]:
         return [self.size(name) for name in STREAMS]
 
-    def post(self, kind: str, payload: object = None) -> None:
+    def post(self, event: Event) -> None:
         """Append an event, with how much output came before it."""
-        body = pickle.dumps((kind, payload, self.sizes()))
+        # By name, since pickle would look for the class with `__import__`, which a test may have patched.
+        body = pickle.dumps((event.__class__.__name__, event.__dict__, self.sizes()))
         # Opened each time, since a test may close every descriptor that it does not know.
         disk.append(self.path("events"), _LENGTH.pack(len(body)) + body)
 
-    def tail(self, name: str, start: int = 0, limit: int = 8192) -> str:
+    def tail(self, name: str, start: int = 0, limit: int = _TAIL_BYTES) -> str:
         """Return the end of a file as text."""
         size = self.size(name)
         if size <= start:
@@ -71,7 +73,7 @@ class Spool:
 
 
 class Reader:
-    """Follows a spool. Output comes as ("stdout", text) or ("stderr", text), in order with the events."""
+    """Follows a spool, and gives the child's output in order with its events."""
 
     def __init__(self, spool: Spool) -> None:
         self._spool = spool
@@ -81,27 +83,28 @@ class Reader:
         self._shown = [0, 0]
         self._decoders = [getincrementaldecoder("utf-8")("replace") for _ in STREAMS]
 
-    def news(self) -> Iterator[tuple[str, Any]]:
+    def news(self) -> Iterator[Event]:
         sizes = self._spool.sizes()
-        for kind, payload, before in self._events():
-            if kind == "start":
+        for event, before in self._events():
+            if isinstance(event, Started):
                 self.starts, self._shown = before, list(before)
             yield from self._output(before)
-            yield kind, payload
+            yield event
         yield from self._output(sizes)
 
-    def _events(self) -> Iterator[tuple[str, Any, list[int]]]:
+    def _events(self) -> Iterator[tuple[Event, list[int]]]:
         path = self._spool.path("events")
         while len(head := disk.read(path, self._position, _LENGTH.size)) == _LENGTH.size:
             (length,) = _LENGTH.unpack(head)
             if len(body := disk.read(path, self._position + len(head), length)) < length:
                 return
             self._position += len(head) + length
-            yield pickle.loads(body)
+            name, fields, before = pickle.loads(body)
+            yield class_named(name)(**fields), before
 
-    def _output(self, sizes: list[int]) -> Iterator[tuple[str, str]]:
+    def _output(self, sizes: list[int]) -> Iterator[Output]:
         for index, name in enumerate(STREAMS if self.starts is not None else ()):
             while (missing := sizes[index] - self._shown[index]) > 0:
                 data = disk.read(self._spool.path(name), self._shown[index], min(missing, _CHUNK))
                 self._shown[index] += min(missing, _CHUNK)
-                yield name, self._decoders[index].decode(data)
+                yield Output(name, self._decoders[index].decode(data))

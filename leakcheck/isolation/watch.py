@@ -2,28 +2,29 @@
 
 import math
 import signal
-from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
-from leakcheck.isolation import coverage
+from leakcheck.isolation import coverage, events
 from leakcheck.isolation.processes.crash import Crash, describe_status, read_crash
 from leakcheck.isolation.processes.module_process import DUMP_SIGNAL
 from leakcheck.isolation.processes.started import Process
 from leakcheck.isolation.spool import Reader, Spool
 from leakcheck.unpatched import time
 
-Listener = Callable[[str, Any], None]
-
 #: A test's time-out does not count imports. They get this much on top of it.
 IMPORT_SECONDS = 120.0
 #: What a child gets after Ctrl-C to tear its fixtures down.
 GRACE_SECONDS = 3.0
-_POLL_SECONDS = 0.05
+_POLL_SECONDS = 0.05  # often enough for output to look live
+_DUMP_SECONDS = 1.0  # what a child that timed out gets to write its stacks down
 
 
 class Watch:
-    def __init__(self, child: Process, spool: Spool, timeout: float | None, listener: Listener) -> None:
+    """Follows one child to its end: shows its output, passes its events on and enforces its time-out."""
+
+    def __init__(
+        self, child: Process, spool: Spool, timeout: float | None, listener: events.Listener
+    ) -> None:
         #: The frameworks that the child had imported when it ended.
         self.frameworks: list[str] = []
         #: Set if the import started the runtime before the devices could be configured. See `Load.early`.
@@ -42,7 +43,7 @@ class Watch:
         self._interrupted = False
 
     def until_the_end(self) -> Crash | None:
-        """Pass the child's events and output to the listener. Nothing is left of the child afterwards."""
+        """Pass the child's events to the listener. Nothing is left of the child afterwards."""
         try:
             cause = self._follow()
         except KeyboardInterrupt:
@@ -78,9 +79,9 @@ class Watch:
     def _stop(self) -> None:
         if DUMP_SIGNAL is not None:
             self._child.signal(DUMP_SIGNAL)
-            self._child.wait(1.0)
+            self._child.wait(_DUMP_SECONDS)
         self._child.kill()
-        while not self._child.wait(1.0):
+        while not self._child.wait(_DUMP_SECONDS):
             pass
 
     def _when(self) -> str:
@@ -89,19 +90,22 @@ class Watch:
         return " after the test had ended" if self._finished else ""
 
     def _relay(self) -> None:
-        for kind, payload in self._reader.news():
-            if kind == "start":
-                self._deadline = time.monotonic() + self._timeout
-            elif kind == "end":
-                self._finished, self.frameworks = True, payload
-                self._deadline += GRACE_SECONDS  # for the exit handlers of a test that only just made it
-            elif kind == "too late":
-                self.too_late = payload
-            elif kind == "proved":
-                self.proved = True
-            elif kind == "interrupt":
-                self._interrupted = True
-            elif kind == "coverage":
-                coverage.merge(payload)
-            else:
-                self._listener(kind, payload)
+        for event in self._reader.news():
+            match event:
+                case events.Output():
+                    event.show()
+                case events.Started():
+                    self._deadline = time.monotonic() + self._timeout
+                case events.Ended(frameworks):
+                    self._finished, self.frameworks = True, frameworks
+                    self._deadline += GRACE_SECONDS  # for the exit handlers of a test that only just made it
+                case events.DevicesTooLate(settings):
+                    self.too_late = settings
+                case events.DevicesProved():
+                    self.proved = True
+                case events.Interrupted():
+                    self._interrupted = True
+                case events.Covered(data):
+                    coverage.merge(data)
+                case _:
+                    self._listener(event)

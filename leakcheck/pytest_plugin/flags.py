@@ -55,7 +55,7 @@ def value(config: pytest.Config, name: str) -> Any:
     """Return a setting. A flag overrides the ini key, or for a list adds to it."""
     try:
         configured = config.getini(name)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, pytest.UsageError) as error:
         raise pytest.UsageError(f"{name} in {config.inipath}: {error}") from None
     given = config.getoption(name)
     if name in _LISTS:

@@ -4,7 +4,7 @@ import pytest
 
 from leakcheck import isolated
 from leakcheck.isolation.options import MARK, IsolationOptions, parse_options
-from leakcheck.pytest_plugin.isolation.hooks import DECORATED
+from leakcheck.pytest_plugin.isolation.markers import DECORATED
 from support.isolation_runs import RECORDER, assert_passed
 
 
@@ -58,7 +58,11 @@ def test_the_wrapper_looks_like_the_test():
     assert (wrapper.__name__, wrapper.__doc__) == ("test", "Words.")
     assert inspect.getfullargspec(wrapper).args == ["a", "b"]
     assert inspect.iscoroutinefunction(wrapper)
-    assert getattr(wrapper, DECORATED) == getattr(wrapper, MARK) == IsolationOptions(device_type="CPU", timeout=1)
+    assert (
+        getattr(wrapper, DECORATED)
+        == getattr(wrapper, MARK)
+        == IsolationOptions(device_type="CPU", timeout=1)
+    )
 
 
 def test_a_bad_marker_fails_its_own_test_only(runs, write):
@@ -106,7 +110,8 @@ def test_a_run_that_isolates_nothing_loads_nothing(runs, write):
         def test():
             loaded = set(sys.modules)
             import leakcheck
-            assert leakcheck.isolated.__module__ not in loaded and "tensorflow" not in loaded
+            assert leakcheck.isolated.__module__ in set(sys.modules) - loaded
+            assert not loaded & {"tensorflow", "msgspec", "psutil"}
             assert all(name.startswith("leakcheck.pytest_plugin") for name in loaded if name.startswith("leakcheck."))
         """,
     )

@@ -122,10 +122,10 @@ def test_a_report_that_does_not_arrive_is_an_error(runs, write):
 
         def lose(*kinds):
             post = Spool.post
-            Spool.post = lambda self, kind, payload: None if kind in kinds else post(self, kind, payload)
+            Spool.post = lambda self, event: None if type(event).__name__ in kinds else post(self, event)
 
         @leakcheck.isolated
-        def test_lost(): lose("report")
+        def test_lost(): lose("Reported")
         @leakcheck.isolated
         def test_arrives(): lose()
 
@@ -134,12 +134,12 @@ def test_a_report_that_does_not_arrive_is_an_error(runs, write):
         def test_call():
             function()
             with pytest.raises(RuntimeError, match="without reporting an outcome"):
-                function("return")
+                function("Returned")
 
         @leakcheck.isolated
         class Case(unittest.TestCase):
             __test__ = False
-            def lost(self): lose("addSuccess")
+            def lost(self): lose("ResultCall")
             def arrives(self): lose()
         def test_unittest():
             assert Case("arrives").run().wasSuccessful()

@@ -17,7 +17,7 @@ _poll: Any = getattr(select, "poll", None)  # Windows has none, and makes no cha
 
 
 class Channel:
-    """Both `send` and `receive` raise EOFError once the other side has gone."""
+    """One end of a socket that carries pickles. `send` and `receive` raise EOFError once the other has gone."""
 
     def __init__(self, descriptor: int) -> None:
         system.set_inheritable(descriptor, False)

@@ -9,7 +9,8 @@ from leakcheck.isolation.spool import STREAMS, Spool
 _RUNNER_FRAME = re.compile(
     r'  File ".*[/\\](_pytest|pluggy|unittest|leakcheck)[/\\]|  File "<string>", line \d+ in <module>'
 )
-_LAST_LINES = 40
+_LAST_LINES = 40  # about a screen
+_STACK_BYTES = 1 << 16  # room for the stacks of dozens of threads
 
 
 @dataclass(frozen=True)
@@ -33,12 +34,11 @@ def read_crash(cause: str, spool: Spool, starts: list[int] | None = None) -> Cra
         _last_lines(spool.tail(name, start) + spool.tail(f"captured-{name}"))
         for name, start in zip(STREAMS, starts or [0, 0], strict=True)
     )
-    lines = spool.tail("fault", limit=1 << 16).splitlines()
+    lines = spool.tail("fault", limit=_STACK_BYTES).splitlines()
     # The list of extension modules runs to hundreds of names.
-    kept = []
-    for line in lines:
-        if not line.startswith("Extension modules:") and not _RUNNER_FRAME.match(line):
-            kept.append(line)
+    kept = [
+        line for line in lines if not (line.startswith("Extension modules:") or _RUNNER_FRAME.match(line))
+    ]
     return Crash(cause, "\n".join(kept).strip(), stdout, stderr)
 
 

@@ -69,6 +69,8 @@ def _fork() -> int:
 
 
 class Forker:
+    """Forks this process whenever the parent asks, and collects the forks' exit statuses."""
+
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
         self.forked = False

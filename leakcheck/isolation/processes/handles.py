@@ -12,14 +12,20 @@ from leakcheck.isolation.watch import IMPORT_SECONDS
 
 #: What a module process gets for its exit handlers and the end of its session.
 _WIND_UP_SECONDS = 30.0
+#: Ample for a process that has nothing left to do but exit.
+_EXIT_SECONDS = 1.0
 
 
 class StartFailed(Exception):
+    """A server or a module process died, or hung, before it could run a test."""
+
     def __init__(self, crash: Crash) -> None:
         self.crash = crash
 
 
 class ServerHandle:
+    """Starts a server, and tells it what to import."""
+
     def __init__(self, origin: Origin, settings: dict[str, str], folder: str, janitor: Janitor) -> None:
         self.frameworks: list[str] = []
         self._settings = settings
@@ -52,17 +58,19 @@ class ServerHandle:
         return self._hazard
 
     def death(self) -> StartFailed:
-        self._process.wait(1.0)
+        self._process.wait(_EXIT_SECONDS)
         self._process.close()
         cause = f"The server for isolated tests {describe_status(self._process.status or 0)}."
         return StartFailed(read_crash(cause, self._spool))
 
     def close(self) -> None:
-        self.channel.hang_up(0 if self._unanswered else 1.0)
+        self.channel.hang_up(0 if self._unanswered else _EXIT_SECONDS)
         self._process.close()
 
 
 class ModuleHandle:
+    """Starts a module process, and has it fork a child for each test."""
+
     def __init__(self, module: Module, server: ServerHandle, folder: str, janitor: Janitor) -> None:
         self.has_frameworks = bool(server.frameworks)
         self.spool = Spool.create(folder)
@@ -89,7 +97,7 @@ class ModuleHandle:
             cause = "died"
         self._process.kill()
         with suppress(EOFError):
-            while not self._process.wait(1.0):
+            while not self._process.wait(_EXIT_SECONDS):
                 pass
             if cause == "died":
                 cause = describe_status(self._process.status or 0)

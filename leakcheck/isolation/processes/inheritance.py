@@ -12,7 +12,10 @@ from leakcheck.unpatched import system
 
 
 class Inheritance:
-    """Create it before the import, call `after_import` after the import, and `after_fork` in each fork."""
+    """Resets the seeds, file positions and exit handlers that a fork inherits.
+
+    Create it before the import, call `after_import` after the import, and `after_fork` in each fork.
+    """
 
     def __init__(self) -> None:
         self._seeds = Seeds()

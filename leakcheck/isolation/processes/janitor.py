@@ -17,6 +17,8 @@ if __name__ == "__main__":
 else:
     from leakcheck.unpatched import system
 
+_POLL_SECONDS = 0.25  # the longest that leftovers outlive a parent that was killed
+
 
 def kill_group(pid: int) -> None:
     """Kill a process that leads a group, and all that it has spawned."""
@@ -44,7 +46,7 @@ def _main(folder: str) -> None:
     parent = os.getppid()
     threading.Thread(target=listen, daemon=True).start()
     # A fork of the parent keeps the pipe open, so the end of the input is not the only sign of its death.
-    while not ended.wait(0.25) and os.getppid() == parent:
+    while not ended.wait(_POLL_SECONDS) and os.getppid() == parent:
         pass
     for pid in list(groups):
         kill_group(pid)

@@ -6,10 +6,12 @@ import sys
 from leakcheck.unpatched import system, time
 
 _PYTHON = sys.executable
-_POLL_SECONDS = 0.005
+_POLL_SECONDS = 0.005  # small beside the time that an interpreter takes to start
 
 
 class Interpreter:
+    """A new Python process."""
+
     def __init__(self, arguments: list[str], environ: dict[str, str], streams: list[int]) -> None:
         """`streams` become its input, output and errors. It has to start a session of its own."""
         self._status: int | None = None

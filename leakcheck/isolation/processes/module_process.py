@@ -14,7 +14,7 @@ from signal import signal as set_handler
 from traceback import print_exc
 from typing import NoReturn
 
-from leakcheck.isolation import current
+from leakcheck.isolation import current, events
 from leakcheck.isolation.coverage import Measurement
 from leakcheck.isolation.messages import Job, Load, Loaded
 from leakcheck.isolation.options import IsolationError, IsolationOptions
@@ -31,7 +31,7 @@ _flush_c_streams = None if sys.platform == "win32" else ctypes.CDLL(None).fflush
 
 
 class ModuleProcess:
-    """A module's entry imports the module and calls `serve`. The rest is for use while a test runs."""
+    """The process that imports one test module. The module's entry does the import, and then calls `serve`."""
 
     def __init__(self, load: Load, channel: Channel | None) -> None:
         self.spool = Spool(load.spool)
@@ -74,16 +74,16 @@ class ModuleProcess:
         self._streams += sys.stdout, sys.stderr
         if job := self._load.job:
             if job.options.configures_devices and self._load.early is None and process.runtime_started():
-                self.post("too late", process.device_settings())
+                self.post(events.DevicesTooLate(process.device_settings()))
             else:
                 self._run(job, run)
         else:
             self._fork_for_each(run)
         gc.freeze()  # a runner that collects on its way out need not walk all of TensorFlow
 
-    def post(self, kind: str, payload: object = None) -> None:
+    def post(self, event: events.Event) -> None:
         if system.getpid() == self._pid:  # a fork made by the test must not report a second outcome
-            self.spool.post(kind, payload)
+            self.spool.post(event)
 
     def _hazard(self) -> str | None:
         return hazard() or native_hazard()
@@ -128,14 +128,16 @@ class ModuleProcess:
         settings = process.import_settings()
         if job.coverage is not None:
             self.measurement = Measurement(job.coverage)
-        self.post("start")
+        self.post(events.Started())
         try:
             run(job)
         except KeyboardInterrupt:
-            self.post("interrupt")
+            self.post(events.Interrupted())
         if self.measurement is not None:
-            self.post("coverage", self.measurement.finish())
-        self.post("end", process.imported_frameworks() if process.import_settings() == settings else [])
+            self.post(events.Covered(self.measurement.finish()))
+        self.post(
+            events.Ended(process.imported_frameworks() if process.import_settings() == settings else [])
+        )
 
     def _configure(self, options: IsolationOptions) -> None:
         try:
@@ -149,7 +151,7 @@ class ModuleProcess:
         try:
             if self._devices is not None:
                 process.prove(self._devices, before)
-                self.post("proved")
+                self.post(events.DevicesProved())
         except process.DeviceError as error:
             self.refusal = IsolationError(str(error))
 

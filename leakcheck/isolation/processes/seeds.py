@@ -14,7 +14,7 @@ _PYTHON_BLOCKS, _NUMPY_BLOCKS = 4, 256
 
 
 class Seeds:
-    """Create it before the import, call `after_import` after the import, and `after_fork` in each fork."""
+    """Keeps a module's seeds in each fork, and reseeds the other generators. `Inheritance` drives it."""
 
     def __init__(self) -> None:
         self._python: Any = random.getstate()

@@ -55,6 +55,8 @@ class Janitor:
 
 
 class Process:
+    """A process that the parent can wait for and kill, however it was started."""
+
     pid: int
     #: Set once it has ended: its exit status, or minus the signal that killed it.
     status: int | None = None

@@ -11,8 +11,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from importlib.machinery import SourceFileLoader
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, Literal
 
+from leakcheck.isolation.events import Event, Warned
 from leakcheck.isolation.messages import Job
 from leakcheck.isolation.options import IsolationError
 from leakcheck.isolation.pickling import MAIN, PackedError, PackedWarning
@@ -25,6 +26,8 @@ __unittest = True  # keeps these frames out of unittest's tracebacks
 
 @dataclass(frozen=True)
 class Source:
+    """Where a module process finds the test module."""
+
     name: str
     file: str
     package: str | None
@@ -42,6 +45,35 @@ class CaseRequest:
     method: str | None = None
     failfast: bool = False
     call: bytes = b""
+
+
+@dataclass(frozen=True)
+class Returned(Event):
+    """An isolated function returned this value."""
+
+    pickled: bytes
+
+
+_ResultMethod = Literal[
+    "addSuccess",
+    "addUnexpectedSuccess",
+    "addSkip",
+    "addError",
+    "addFailure",
+    "addExpectedFailure",
+    "addSubTest",
+]
+
+
+@dataclass(frozen=True)
+class ResultCall(Event):
+    """A call to repeat on the parent's `TestResult`."""
+
+    method: _ResultMethod
+    #: An exception, or the reason for a skip.
+    detail: PackedError | str | None = None
+    #: The message and the printed parameters of the subtest that it is about.
+    subtest: tuple[str | None, dict[str, str]] | None = None
 
 
 def main(source: Source, process: ModuleProcess) -> None:
@@ -91,7 +123,7 @@ def _run(module: ModuleType, job: Job, process: ModuleProcess) -> None:
         inherited_settings.adopt(request.switches)
         target = _find(module, request.qualname)
         if request.method is None:
-            process.post("return", _call(target, request.call))
+            process.post(Returned(_call(target, request.call)))
         else:
             result = _Relay(process)
             result.failfast = request.failfast
@@ -99,7 +131,7 @@ def _run(module: ModuleType, job: Job, process: ModuleProcess) -> None:
     except KeyboardInterrupt:
         raise
     except BaseException as error:
-        process.post("addError", (None, PackedError.of(error)))
+        process.post(ResultCall("addError", PackedError.of(error)))
 
 
 def _imitate_parent(request: CaseRequest, process: ModuleProcess) -> None:
@@ -112,7 +144,7 @@ def _imitate_parent(request: CaseRequest, process: ModuleProcess) -> None:
     def show(
         message: Any, category: type[Warning], filename: str, lineno: int, file: Any = None, line: Any = None
     ) -> None:
-        process.post("warning", PackedWarning.of(message, category, filename, lineno))
+        process.post(Warned(PackedWarning.of(message, category, filename, lineno)))
 
     warnings.showwarning = show
     # absltest and tf.test read flags, which their main() has parsed in the parent only.
@@ -145,7 +177,7 @@ def _call(function: Any, call: bytes) -> bytes:
 
 
 class _Relay(unittest.TestResult):
-    """Posts each outcome as the name of the method to call, with (subtest, detail)."""
+    """Posts each of a test's results to the parent."""
 
     def __init__(self, process: ModuleProcess) -> None:
         super().__init__()
@@ -175,10 +207,10 @@ class _Relay(unittest.TestResult):
     def addDuration(self, test: Any, elapsed: float) -> None:
         """The parent times the whole process."""
 
-    def _post(self, kind: str, test: Any, detail: object = None) -> None:
+    def _post(self, method: _ResultMethod, test: Any, detail: PackedError | str | None = None) -> None:
         internals: Any = unittest.case
         subtest = None
         if isinstance(test, internals._SubTest):
             message = None if test._message is internals._subtest_msg_sentinel else str(test._message)
             subtest = message, {name: repr(value) for name, value in test.params.items()}
-        self._process.post(kind, (subtest, detail))
+        self._process.post(ResultCall(method, detail, subtest))

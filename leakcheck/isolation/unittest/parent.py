@@ -10,12 +10,12 @@ from dataclasses import replace
 from typing import Any
 
 from leakcheck.isolation import current, disk
+from leakcheck.isolation.events import Event, Warned, refuse
 from leakcheck.isolation.messages import Module, Origin
 from leakcheck.isolation.options import IsolationError, IsolationOptions, options_of
-from leakcheck.isolation.pickling import MAIN
+from leakcheck.isolation.pickling import MAIN, PackedError
 from leakcheck.isolation.pool import Pool
-from leakcheck.isolation.unittest.child import CaseRequest, Source
-from leakcheck.isolation.watch import Listener
+from leakcheck.isolation.unittest.child import CaseRequest, ResultCall, Returned, Source
 from leakcheck.tf.startup import inherited_settings
 from leakcheck.unpatched import pickle, system, time
 
@@ -32,13 +32,13 @@ def run_in_child(origin: Origin, case: unittest.TestCase, result: Any, options: 
         result.startTestRun()
     result.startTest(case)
     began = time.perf_counter()
-    verdict: list[tuple[str, Any]] = []
+    passes: list[ResultCall] = []
 
-    def replay(kind: str, payload: Any) -> None:
-        if kind in ("addSuccess", "addExpectedFailure"):
-            verdict.append((kind, payload))  # it stands only if the process also ends well
+    def replay(call: ResultCall) -> None:
+        if call.method in ("addSuccess", "addExpectedFailure"):
+            passes.append(call)  # it stands only if the process also ends well
         else:
-            _replay(result, case, kind, *payload)
+            _replay(result, case, call)
 
     try:
         _run(
@@ -57,8 +57,8 @@ def run_in_child(origin: Origin, case: unittest.TestCase, result: Any, options: 
     except IsolationError:
         result.addError(case, sys.exc_info())
     else:
-        for kind, payload in verdict:
-            _replay(result, case, kind, *payload)
+        for call in passes:
+            _replay(result, case, call)
     finally:
         if hasattr(result, "addDuration"):
             result.addDuration(case, time.perf_counter() - began)
@@ -73,15 +73,13 @@ def call_in_child(
 ) -> Any:
     """Stand in for a call of an isolated function that no runner has taken over."""
     __tracebackhide__ = True
-    events: list[tuple[str, Any]] = []
+    results: list[ResultCall] = []
     first = args[0] if args else kwargs.get("self")
     case = first if isinstance(first, unittest.TestCase) else None
     try:
         if case is not None and current.options is None:
             options = options.over(options_of(case) or IsolationOptions())
-            _run(
-                origin, type(case), options, lambda *event: events.append(event), method=case._testMethodName
-            )
+            returned = _run(origin, type(case), options, results.append, method=case._testMethodName)
         else:
             try:
                 call = pickle.dumps((args, kwargs))
@@ -90,22 +88,19 @@ def call_in_child(
                     f"the arguments of {function.__qualname__} cannot be sent to another process ({error}). "
                     "Fixtures need leakcheck's pytest plugin: is it turned off?"
                 ) from None
-            _run(origin, function, options, lambda *event: events.append(event), call=call)
+            returned = _run(origin, function, options, results.append, call=call)
     except _Crashed as crash:
         raise AssertionError(str(crash)) from None
-    for kind, payload in events:
-        if kind == "return":
-            return pickle.loads(payload)
-        subtest, detail = payload
-        if kind == "addSkip" and subtest is None:
-            raise unittest.SkipTest(detail)
-        if hasattr(detail, "unpack"):
-            raise detail.unpack()
-    return None
+    for each in results:
+        if each.method == "addSkip" and each.subtest is None:
+            raise unittest.SkipTest(str(each.detail))
+        if isinstance(each.detail, PackedError):
+            raise each.detail.unpack()
+    return None if returned is None else pickle.loads(returned)
 
 
 class _Crashed(Exception):
-    pass
+    """The child died or timed out."""
 
 
 class _Shown:
@@ -118,30 +113,33 @@ class _Shown:
         return self._text
 
 
-def _replay(result: Any, case: unittest.TestCase, kind: str, subtest: Any, detail: Any) -> None:
-    subject: Any = case
-    if subtest is not None:
-        message, params = subtest
+def _replay(result: Any, case: unittest.TestCase, call: ResultCall) -> None:
+    subject, detail = case, call.detail
+    if call.subtest is not None:
+        message, params = call.subtest
         internals: Any = unittest.case
         message = internals._subtest_msg_sentinel if message is None else message
         subject = internals._SubTest(case, message, {name: _Shown(text) for name, text in params.items()})
-    if hasattr(detail, "unpack"):
+    arguments: list[object] = [] if detail is None else [detail]
+    if isinstance(detail, PackedError):
         error = detail.unpack()
-        detail = (type(error), error, error.__traceback__)
-    if kind == "addSubTest":
-        if hasattr(result, kind):
-            result.addSubTest(case, subject, detail)
-        elif detail is not None:
-            result.addFailure(case, detail)
-    elif kind in ("addSuccess", "addUnexpectedSuccess"):
-        getattr(result, kind)(subject)
-    else:
-        getattr(result, kind)(subject, detail)
+        arguments = [(type(error), error, error.__traceback__)]
+    if call.method != "addSubTest":
+        getattr(result, call.method)(subject, *arguments)
+    elif hasattr(result, "addSubTest"):
+        result.addSubTest(case, subject, arguments[0] if arguments else None)
+    elif arguments:
+        result.addFailure(case, *arguments)
 
 
 def _run(
-    origin: Origin, target: Callable[..., Any], options: IsolationOptions, listener: Listener, **what: Any
-) -> None:
+    origin: Origin,
+    target: Callable[..., Any],
+    options: IsolationOptions,
+    on_result: Callable[[ResultCall], None],
+    **what: Any,
+) -> bytes | None:
+    """Run `target` in a child. If it is a function that returns, return its pickled value."""
     name = f"{target.__module__}.{target.__qualname__}"
     if current.loading:
         raise IsolationError(
@@ -153,22 +151,22 @@ def _run(
     ):
         raise IsolationError(f"another process cannot import {name}: define it at the top level of a module")
     qualname = target.__name__ if "<locals>" in target.__qualname__ else target.__qualname__
-    has_outcome = False
+    has_outcome, returned = False, None
 
-    def listen(kind: str, payload: Any) -> None:
-        nonlocal has_outcome
-        if kind in ("stdout", "stderr"):
-            stream = getattr(sys, kind)
-            stream.write(payload)
-            stream.flush()
-        elif kind == "warning":
-            shown = payload.unpack()
-            warnings.showwarning(shown.message, shown.category, shown.filename, shown.lineno)
-        else:
-            has_outcome |= (
-                kind != "addSubTest" or payload[1] is not None
-            )  # a subtest that passed decides nothing
-            listener(kind, payload)
+    def listen(event: Event) -> None:
+        nonlocal has_outcome, returned
+        match event:
+            case Warned(warning):
+                shown = warning.unpack()
+                warnings.showwarning(shown.message, shown.category, shown.filename, shown.lineno)
+            case Returned(pickled):
+                has_outcome, returned = True, pickled
+            case ResultCall(method, detail):
+                # A subtest that passed decides nothing.
+                has_outcome |= method != "addSubTest" or detail is not None
+                on_result(event)
+            case _:
+                refuse(event)
 
     source = _source(target.__module__)
     module = Module(source.file or source.name, "leakcheck.isolation.unittest.child:main", source)
@@ -177,6 +175,7 @@ def _run(
         raise _Crashed(str(crash))
     if not has_outcome:
         raise IsolationError(f"the process of {name} ended without reporting an outcome")
+    return returned
 
 
 def _source(name: str) -> Source:

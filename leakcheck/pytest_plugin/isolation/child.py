@@ -10,6 +10,7 @@ import pytest
 
 from leakcheck.isolation.messages import Job
 from leakcheck.isolation.processes.module_process import ModuleProcess
+from leakcheck.pytest_plugin.isolation.events import FileSkipped, NotFound
 from leakcheck.pytest_plugin.isolation.relay import Relay, is_conftest, mute
 
 # Choosing, spreading, debugging and reporting on tests are the parent's business.
@@ -40,6 +41,8 @@ _OVERRIDES: dict[str, object] = {
 
 @dataclass(frozen=True)
 class Invocation:
+    """How the parent's pytest was started, for a module process to repeat."""
+
     path: str
     args: list[str]
     plugins: list[str]
@@ -50,6 +53,8 @@ class Invocation:
 
 @dataclass(frozen=True)
 class ItemRequest:
+    """Which item a child is to run."""
+
     address: tuple[str, ...]
     nodeid: str
     basetemp: str | None
@@ -73,6 +78,8 @@ def main(invocation: Invocation, process: ModuleProcess) -> None:
 
 
 class ModuleSession:
+    """The plugin that makes a session collect one file, and then serve its tests to the parent."""
+
     def __init__(self, invocation: Invocation, process: ModuleProcess) -> None:
         self.served = False
         self._invocation = invocation
@@ -143,14 +150,12 @@ class ModuleSession:
         if (item := self._items.get(request.address)) is not None:
             relay.run(item, None if request.basetemp is None else type(self._path)(request.basetemp))
         elif failures:
-            self._process.post(
-                "not found", "\n\n".join([f"{request.nodeid} cannot be collected on its own.", *failures])
-            )
+            text = "\n\n".join([f"{request.nodeid} cannot be collected on its own.", *failures])
+            self._process.post(NotFound(text))
         elif self._problems:
-            self._process.post("skipped", self._problems[0].longrepr)
+            self._process.post(FileSkipped(self._problems[0].longrepr))
         else:
+            advice = "An isolated test needs the same name and parameter ids in every process."
             self._process.post(
-                "not found",
-                f"A fresh import of the file does not define {request.nodeid}. "
-                "An isolated test needs the same name and parameter ids in every process.",
+                NotFound(f"A fresh import of the file does not define {request.nodeid}. {advice}")
             )

@@ -8,16 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from leakcheck.pytest_plugin import flags
+from leakcheck.pytest_plugin.isolation.markers import MARKER, NOTES, Start, requests
+
 if TYPE_CHECKING:
     from leakcheck.pytest_plugin.isolation.parent import Parent
 
-MARKER = "leakcheck_isolate"
-#: The same as leakcheck.isolation.options.MARK.
-DECORATED = "__leakcheck_isolate__"
-#: The attribute of a report that carries notes to the main process, also from an xdist worker.
-NOTES = "leakcheck_isolate_notes"
-
-_START = pytest.StashKey[tuple[dict[str, str], str, list[str], list[str]]]()
+_START = pytest.StashKey[Start]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -48,21 +45,12 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(Isolation(config), "leakcheck-isolation")
 
 
-def _start() -> tuple[dict[str, str], str, list[str], list[str]]:
+def _start() -> Start:
     return dict(os.environ), os.getcwd(), [str(entry) for entry in sys.path], list(sys.argv)
 
 
-def _setting(config: pytest.Config, name: str) -> Any:
-    if (value := config.getoption(name)) is not None:
-        return value
-    try:
-        return config.getini(name)
-    except (TypeError, ValueError, pytest.UsageError) as error:
-        raise pytest.UsageError(f"{name}: {error}") from None
-
-
 def _timeout(config: pytest.Config) -> float | None:
-    text = _setting(config, "leakcheck_isolate_timeout")
+    text = flags.value(config, "leakcheck_isolate_timeout")
     try:
         seconds = float(text or 0)
     except ValueError:
@@ -72,22 +60,13 @@ def _timeout(config: pytest.Config) -> float | None:
     return seconds or None
 
 
-def requests(item: pytest.Item) -> list[Any]:
-    """Return the decorators' options and the markers that apply to a test, the nearest first."""
-    found: list[Any] = []
-    for node in reversed(item.listchain()):
-        if isinstance(node, pytest.Function | pytest.Class):
-            subject = getattr(node, "cls" if isinstance(node, pytest.Class) else "function", None)
-            found += filter(None, [getattr(subject, DECORATED, None)])
-        found += [mark for mark in reversed(node.own_markers) if mark.name == MARKER]
-    return found
-
-
 class Isolation:
+    """The plugin that hands each test that asks for isolation to a `Parent`."""
+
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self._everything = _setting(config, "leakcheck_isolate")
-        self._fresh = _setting(config, "leakcheck_isolate_fresh")
+        self._everything = flags.value(config, "leakcheck_isolate")
+        self._fresh = flags.value(config, "leakcheck_isolate_fresh")
         self._timeout = _timeout(config)
         self._start = config.stash.get(_START, None) or _start()
         self._parent: Parent | None = None

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 import pytest
 
@@ -14,14 +13,16 @@ from leakcheck.isolation.options import IsolationOptions, parse_options
 from leakcheck.isolation.pickling import plain
 from leakcheck.isolation.pool import Pool
 from leakcheck.pytest_plugin.isolation.child import Invocation, ItemRequest, address
-from leakcheck.pytest_plugin.isolation.hooks import requests
+from leakcheck.pytest_plugin.isolation.markers import Start, requests
 from leakcheck.pytest_plugin.isolation.replay import Replay
 from leakcheck.tf.startup.process import FRAMEWORK, imported_frameworks
 from leakcheck.unpatched import SEPARATOR, system
 
 
 class Parent:
-    def __init__(self, config: pytest.Config, start: Any, timeout: float | None, fresh: bool) -> None:
+    """Runs pytest's items in children, with the options that their markers and the flags give."""
+
+    def __init__(self, config: pytest.Config, start: Start, timeout: float | None, fresh: bool) -> None:
         self._config = config
         self._defaults = IsolationOptions(timeout=timeout, fresh=fresh)
         self._notes: list[str] = []
@@ -115,7 +116,7 @@ class Parent:
 
 
 class _ImportWatcher:
-    """A finder that finds nothing."""
+    """A finder that finds nothing, and starts the server when this process imports TensorFlow."""
 
     def __init__(self, pool: Pool) -> None:
         self._pool = pool

@@ -1,18 +1,23 @@
 """What a test records in pytest's JUnit plugin and in pytest-benchmark, on its way from a child to the parent."""
 
 import sys
+from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 import pytest
 from _pytest.junitxml import LogXML, xml_key
 
+from leakcheck.isolation.events import Event
 from leakcheck.isolation.pickling import plain
 
 _BENCHMARK_FIELDS = ("name", "fullname", "group", "param", "params", "extra_info", "has_error", "iterations")
 
 
-class Records(NamedTuple):
+@dataclass(frozen=True)
+class Records(Event):
+    """What a test has recorded for the JUnit file and the table of benchmarks."""
+
     suite_properties: list[tuple[str, str]]
     attributes: dict[str, str]
     benchmarks: list[dict[str, Any]]

@@ -1,5 +1,6 @@
 """Runs one item in a child, through pytest's normal protocol, and posts what the parent has to replay."""
 
+import sys
 import warnings
 from collections.abc import Callable, Generator
 from contextlib import suppress
@@ -9,9 +10,10 @@ from typing import Any
 
 import pytest
 
+from leakcheck.isolation.events import Warned
 from leakcheck.isolation.pickling import PackedWarning, plain
 from leakcheck.isolation.processes.module_process import ModuleProcess
-from leakcheck.pytest_plugin.isolation import records
+from leakcheck.pytest_plugin.isolation import events, records
 from leakcheck.unpatched import SEPARATOR, system
 
 
@@ -32,7 +34,7 @@ def mute(hook: Any, whose: Callable[[object], bool]) -> None:
 
 
 class Relay:
-    """Made in the module process. Its hooks fire in the children."""
+    """The plugin that posts a child's reports and warnings. It is made before the fork."""
 
     def __init__(self, session: pytest.Session, process: ModuleProcess) -> None:
         self._session = session
@@ -59,14 +61,14 @@ class Relay:
             self._config.hook.pytest_runtest_protocol(item=item, nextitem=None)
         except pytest.exit.Exception as error:
             self._tear_down()
-            self._process.post("exit", (error.msg, error.returncode))
+            self._process.post(events.ExitAsked(error.msg, error.returncode))
         except KeyboardInterrupt:
             self._tear_down()
             raise
-        if text := self._process.spool.tail("log", before, limit=1 << 30):
-            self._process.post("log", text)
+        if text := self._process.spool.tail("log", before, limit=sys.maxsize):
+            self._process.post(events.Logged(text))
         if self._session.shouldstop:
-            self._process.post("stop", plain(self._session.shouldstop))
+            self._process.post(events.StopAsked(plain(self._session.shouldstop)))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_runtest_setup")
     def pytest_runtest_setup_begins(self, item: pytest.Item) -> Generator[None, object, object]:
@@ -90,24 +92,24 @@ class Relay:
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         hook, config = self._config.hook, self._config
-        if any(recorded := records.take(config, is_over=report.when == "teardown")):
-            self._process.post("records", recorded)
-        hook.pytest_report_teststatus(
-            report=report, config=config
-        )  # this is what fails a test for its subtests
+        recorded = records.take(config, is_over=report.when == "teardown")
+        if recorded.suite_properties or recorded.attributes or recorded.benchmarks:
+            self._process.post(recorded)
+        # This is what fails a test for its subtests.
+        hook.pytest_report_teststatus(report=report, config=config)
         data = plain(hook.pytest_report_to_serializable(config=config, report=report))
         is_flattened = isinstance(data.get("longrepr"), str) and not isinstance(report.longrepr, str)
-        self._process.post("report", {**data, "is_flattened": is_flattened})
+        self._process.post(events.Reported(data, is_flattened))
 
     def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
         if self._running:
             shown = warning_message
             self._process.post(
-                "warning", PackedWarning.of(shown.message, shown.category, shown.filename, shown.lineno)
+                Warned(PackedWarning.of(shown.message, shown.category, shown.filename, shown.lineno))
             )
 
-    def _enter(self, item: pytest.Item, phase: str, context: str) -> None:
-        self._process.post("phase", phase)
+    def _enter(self, item: pytest.Item, phase: events.Phase, context: str) -> None:
+        self._process.post(events.PhaseBegan(phase))
         if self._process.measurement and self._config.getoption("cov_context", None) == "test":
             self._process.measurement.switch_context(f"{item.nodeid}|{context}")
 

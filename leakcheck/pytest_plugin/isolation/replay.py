@@ -1,16 +1,15 @@
 """Turns a child's events into calls of the parent's hooks, and a child's death into reports."""
 
-import sys
 from contextlib import nullcontext
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import pytest
 
-from leakcheck.pytest_plugin.isolation import records
-from leakcheck.pytest_plugin.isolation.hooks import NOTES
+from leakcheck.isolation.events import Event, Warned, refuse
+from leakcheck.pytest_plugin.isolation import events, records
+from leakcheck.pytest_plugin.isolation.events import Phase
+from leakcheck.pytest_plugin.isolation.markers import NOTES
 from leakcheck.unpatched import time
-
-Phase = Literal["setup", "call", "teardown"]
 
 
 class _Failure:
@@ -27,6 +26,8 @@ class _Failure:
 
 
 class Replay:
+    """Makes one isolated test look to the parent's plugins as if it ran in place."""
+
     def __init__(self, item: pytest.Item, notes: list[str]) -> None:
         self._item = item
         self._notes = notes
@@ -38,61 +39,58 @@ class Replay:
         self._teardown: pytest.TestReport | None = None
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
 
-    def listen(self, kind: str, payload: Any) -> None:
-        item, config = self._item, self._item.config
-        if kind in ("stdout", "stderr"):
-            stream = getattr(sys, kind)
-            encoding = getattr(stream, "encoding", None)
-            encoding = encoding if isinstance(encoding, str) else "utf-8"
-            stream.write(payload.encode(encoding, "backslashreplace").decode(encoding))
-            stream.flush()
-        elif kind == "phase":
-            if payload == "setup":  # a plugin may run the test again
-                self._release_teardown()
-                self._logged.clear()
-            self._phase, self._began = payload, time.time()
-            self._awaited.add(payload)
-        elif kind == "records":
-            records.give(item, payload)
-        elif kind == "report":
-            is_flattened = payload.pop("is_flattened")
-            report = config.hook.pytest_report_from_serializable(
-                config=config, data={**payload, "nodeid": item.nodeid}
-            )
-            if is_flattened:
-                report.longrepr = _Failure(report.longrepr)
-            if "kwargs" in payload.get("_subtest.context", ()):  # or pytest would quote them a second time
-                object.__setattr__(report.context, "kwargs", payload["_subtest.context"]["kwargs"])
-            if "_subtest.context" not in payload:
-                self._awaited.discard(report.when)
-            self._release_teardown()
-            if report.when == "teardown":
-                self._teardown = report
-            else:
-                self._log(report)
-        elif kind == "warning":
-            arguments = {
-                "warning_message": payload.unpack(),
-                "when": "runtest",
-                "nodeid": item.nodeid,
-                "location": None,
-            }
-            item.ihook.pytest_warning_recorded.call_historic(kwargs=arguments)
-        elif kind == "log":
-            handler = getattr(config.pluginmanager.get_plugin("logging-plugin"), "log_file_handler", None)
-            if handler is not None:
-                handler.stream.write(payload)
-                handler.flush()
-        elif kind == "stop":
-            item.session.shouldstop = payload
-        elif kind == "exit":
-            pytest.exit(*payload)
-        elif kind == "not found":
-            self._awaited.clear()
-            self.fail(payload)
-        elif kind == "skipped":
-            self._awaited.clear()
-            self._log(self._report("setup", "skipped", payload))
+    def listen(self, event: Event) -> None:
+        item = self._item
+        match event:
+            case events.PhaseBegan(phase):
+                if phase == "setup":  # a plugin may run the test again
+                    self._release_teardown()
+                    self._logged.clear()
+                self._phase, self._began = phase, time.time()
+                self._awaited.add(phase)
+            case records.Records():
+                records.give(item, event)
+            case events.Reported(data, is_flattened):
+                self._replay_report(data, is_flattened)
+            case Warned(warning):
+                where = {"when": "runtest", "nodeid": item.nodeid, "location": None}
+                item.ihook.pytest_warning_recorded.call_historic(
+                    kwargs={"warning_message": warning.unpack(), **where}
+                )
+            case events.Logged(text):
+                plugin = item.config.pluginmanager.get_plugin("logging-plugin")
+                if (handler := getattr(plugin, "log_file_handler", None)) is not None:
+                    handler.stream.write(text)
+                    handler.flush()
+            case events.StopAsked(reason):
+                item.session.shouldstop = reason
+            case events.ExitAsked(reason, returncode):
+                pytest.exit(reason, returncode)
+            case events.NotFound(reason):
+                self._awaited.clear()
+                self.fail(reason)
+            case events.FileSkipped(longrepr):
+                self._awaited.clear()
+                self._log(self._report("setup", "skipped", longrepr))
+            case _:
+                refuse(event)
+
+    def _replay_report(self, data: dict[str, Any], is_flattened: bool) -> None:
+        config = self._item.config
+        report = config.hook.pytest_report_from_serializable(
+            config=config, data={**data, "nodeid": self._item.nodeid}
+        )
+        if is_flattened:
+            report.longrepr = _Failure(report.longrepr)
+        if "_subtest.context" not in data:
+            self._awaited.discard(report.when)
+        elif "kwargs" in data["_subtest.context"]:  # or pytest would quote them a second time
+            object.__setattr__(report.context, "kwargs", data["_subtest.context"]["kwargs"])
+        self._release_teardown()
+        if report.when == "teardown":
+            self._teardown = report
+        else:
+            self._log(report)
 
     def fail(self, text: str) -> None:
         """Fail the phase that the child had reached."""

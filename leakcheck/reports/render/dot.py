@@ -26,8 +26,8 @@ _DEFAULTS = (
     f'  edge[fontname="{_FONT}", fontsize=11, color="#57606a", arrowsize=0.7];\n'
 )
 _ROOT_STYLE = 'fillcolor="#ddf4ff", color="#0969da", fontcolor=black'
-_END_STYLES = {
-    **dict.fromkeys(KINDS, 'fillcolor="#eaeef2", color="#57606a"'),
+_END_STYLES: dict[str, str] = {
+    **{kind: 'fillcolor="#eaeef2", color="#57606a"' for kind in KINDS},
     **dict.fromkeys(("leak", "growth", "peak"), 'fillcolor="#ffebe9", color="#cf222e"'),
     "library": 'fillcolor="#fff8c5", color="#9a6700"',
 }
