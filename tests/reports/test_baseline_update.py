@@ -75,3 +75,10 @@ def test_a_baseline_that_states_no_root_finds_its_files(tmp_path, write):
     test = write("tests/test_a.py", "")
     Baseline(files={"tests/test_a.py": 1}).save(path := tmp_path / "ci" / "leaks.json")
     assert BaselineFile(path, test.parent, has_ini=False).load().files == {str(test): 1}
+
+
+@pytest.mark.parametrize(("is_appended", "tests"), [(True, (A,)), (False, ())])
+def test_an_entry_lists_its_tests_only_if_each_adds_to_the_holder(is_appended, tests):
+    update = BaselineUpdate(Baseline())
+    update.saw_finding(Finding("leak", "app.KEPT", "0123abcd", is_appended=is_appended), A)
+    assert update.applied_to(Baseline()).entries["0123abcd"].tests == tests
