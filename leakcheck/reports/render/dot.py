@@ -27,7 +27,7 @@ _DEFAULTS = (
 )
 _ROOT_STYLE = 'fillcolor="#ddf4ff", color="#0969da", fontcolor=black'
 _END_STYLES: dict[str, str] = {
-    **{kind: 'fillcolor="#eaeef2", color="#57606a"' for kind in KINDS},
+    **dict.fromkeys(map(str, KINDS), 'fillcolor="#eaeef2", color="#57606a"'),
     **dict.fromkeys(("leak", "growth", "peak"), 'fillcolor="#ffebe9", color="#cf222e"'),
     "library": 'fillcolor="#fff8c5", color="#9a6700"',
 }
