@@ -14,7 +14,7 @@ _SCALARS = (type(None), bool, int, float, complex, str, bytes)
 _SAFE_PACKAGES = ("datetime", "decimal", "fractions", "pathlib", "uuid")
 _MAX_DEPTH = 100
 
-#: The name under which a host imports the parent's main script.
+#: The name under which a module process imports the parent's main script.
 MAIN = "__leakcheck_main__"
 
 
@@ -126,6 +126,8 @@ class PackedError:
 
 @dataclass(frozen=True)
 class PackedWarning:
+    """A warning and where it was issued, in a form that pickles."""
+
     warning: PackedError
     filename: str
     lineno: int

@@ -3,8 +3,8 @@ import inspect
 import pytest
 
 from leakcheck import isolated
-from leakcheck.isolation.options import MARK, Options, parse_options
-from leakcheck.pytest_plugin.isolation.hooks import DECORATED
+from leakcheck.isolation.options import MARK, IsolationOptions, parse_options
+from leakcheck.pytest_plugin.isolation.markers import DECORATED
 from support.isolation_runs import RECORDER, assert_passed
 
 
@@ -47,7 +47,7 @@ def test_the_nearer_option_wins_and_the_rest_is_inherited():
         parse_options(timeout=1, fresh=False),
         parse_options(timeout=9, fresh=True, memory_limit="2MiB"),
     )
-    assert inner.over(outer) == Options(memory_limit=2 << 20, timeout=1, fresh=False)
+    assert inner.over(outer) == IsolationOptions(memory_limit=2 << 20, timeout=1, fresh=False)
 
 
 def test_the_wrapper_looks_like_the_test():
@@ -58,7 +58,11 @@ def test_the_wrapper_looks_like_the_test():
     assert (wrapper.__name__, wrapper.__doc__) == ("test", "Words.")
     assert inspect.getfullargspec(wrapper).args == ["a", "b"]
     assert inspect.iscoroutinefunction(wrapper)
-    assert getattr(wrapper, DECORATED) == getattr(wrapper, MARK) == Options(device_type="CPU", timeout=1)
+    assert (
+        getattr(wrapper, DECORATED)
+        == getattr(wrapper, MARK)
+        == IsolationOptions(device_type="CPU", timeout=1)
+    )
 
 
 def test_a_bad_marker_fails_its_own_test_only(runs, write):
@@ -106,7 +110,8 @@ def test_a_run_that_isolates_nothing_loads_nothing(runs, write):
         def test():
             loaded = set(sys.modules)
             import leakcheck
-            assert leakcheck.isolated.__module__ not in loaded and "tensorflow" not in loaded
+            assert leakcheck.isolated.__module__ in set(sys.modules) - loaded
+            assert not loaded & {"tensorflow", "msgspec", "psutil"}
             assert all(name.startswith("leakcheck.pytest_plugin") for name in loaded if name.startswith("leakcheck."))
         """,
     )

@@ -14,7 +14,7 @@ from leakcheck.engine.sampling.trend import (
     last_rises,
     trend_of,
 )
-from leakcheck.reports.model import Series
+from leakcheck.reports.model import Axis, Series, Unit
 
 _FORGET_AFTER = 8  # samples in which a holder had nothing; a program can make new names without end
 _STEADY_SLOPE = 0.1  # objects a step; a single rise that is less steep is one thing being built
@@ -51,7 +51,7 @@ class Track:
     def slope(self, trend: Trend) -> float:
         return trend.slope([moment.shown for moment in self.moments], self.values)
 
-    def series(self, name: str, unit: str, axis: str, trend: Trend, fingerprint: str = "") -> Series:
+    def series(self, name: str, unit: Unit, axis: Axis, trend: Trend, fingerprint: str = "") -> Series:
         points = tuple(zip((moment.shown for moment in self.moments), self.values, strict=True))
         return Series(name, unit, axis, points, fingerprint, trend.name)
 

@@ -14,7 +14,7 @@ from leakcheck.engine.sampling.verdict import LongRunVerdict
 from leakcheck.heap import collector
 from leakcheck.heap.checker_refs import Objects, Own
 from leakcheck.heap.weakset import WeakObjects
-from leakcheck.reports.model import ReportData, Unmeasured
+from leakcheck.reports.model import Axis, ReportData, Unmeasured
 from leakcheck.reports.render.numbers import format_count
 from leakcheck.tf import clear_caches, is_imported, op_count, tracked, unseen_framework
 from leakcheck.unpatched import time
@@ -26,7 +26,7 @@ class Sampler(Own):
     It holds the program's objects weakly, and an error of its own never reaches the program.
     """
 
-    def __init__(self, axis: str, pace: Pace, options: Options) -> None:
+    def __init__(self, axis: Axis, pace: Pace, options: Options) -> None:
         self._axis, self._pace, self._options = axis, pace, options
         self.sample_count = self.object_count = 0
         self._history = History()

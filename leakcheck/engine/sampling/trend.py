@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
+from leakcheck.reports import model
+
 MIN_RISES = 4
 """Fewer rises than this are what building something once looks like."""
 MIN_SAMPLES = MIN_RISES + 1
@@ -21,8 +23,7 @@ _RESTS = 1.9  # growth in steps has stopped once it has missed nearly two of the
 class Trend(NamedTuple):
     """What a series does, and where its rise lies."""
 
-    name: str
-    """One of report.TRENDS."""
+    name: model.Trend
     first: int = 0
     last: int = 0
     """The samples between which to measure the rate. The rise ended at `last`."""

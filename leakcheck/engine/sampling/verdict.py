@@ -8,7 +8,7 @@ from leakcheck.engine.options import Options
 from leakcheck.engine.sampling.history import TEMPORARIES, History, HolderHistory, Track
 from leakcheck.engine.sampling.totals import PROCESS
 from leakcheck.engine.sampling.trend import MIN_RISES, Trend
-from leakcheck.reports.model import Finding, Rate, ReportData, Series, fingerprint_of
+from leakcheck.reports.model import Axis, Finding, Rate, ReportData, Series, Unit, fingerprint_of
 from leakcheck.reports.render.numbers import format_count, format_number
 from leakcheck.reports.render.text import ranked
 from leakcheck.sizes import format_size
@@ -22,7 +22,7 @@ _PROCESS_NOISE = 2 * 2**20
 class LongRunVerdict:
     """Judges the history of a long run, holder by holder."""
 
-    def __init__(self, history: History, axis: str, options: Options) -> None:
+    def __init__(self, history: History, axis: Axis, options: Options) -> None:
         self._history = history
         self._axis = axis
         self._options = options
@@ -87,7 +87,7 @@ class LongRunVerdict:
         ]
         for track, name in measures:
             if any(track.values):
-                unit = "bytes" if track is past.nbytes else "objects"
+                unit: Unit = "bytes" if track is past.nbytes else "objects"
                 trend = _unless_rising(track.trend(), holder in self.rising)
                 yield track.series(name, unit, self._axis, trend, fingerprint)
 

@@ -14,11 +14,11 @@ from signal import signal as set_handler
 from traceback import print_exc
 from typing import NoReturn
 
-from leakcheck.isolation import current
+from leakcheck.isolation import current, events
 from leakcheck.isolation.coverage import Measurement
 from leakcheck.isolation.messages import Job, Load, Loaded
-from leakcheck.isolation.options import IsolationError, Options
-from leakcheck.isolation.processes.channel import Link
+from leakcheck.isolation.options import IsolationError, IsolationOptions
+from leakcheck.isolation.processes.channel import Channel
 from leakcheck.isolation.processes.forking import Forker, hazard, keep_exit_statuses, native_hazard
 from leakcheck.isolation.processes.inheritance import Inheritance
 from leakcheck.isolation.spool import Spool
@@ -30,17 +30,17 @@ DUMP_SIGNAL = getattr(signal, "SIGUSR2", None)
 _flush_c_streams = None if sys.platform == "win32" else ctypes.CDLL(None).fflush
 
 
-class Host:
-    """A module's entry imports the module and calls `serve`. The rest is for use while a test runs."""
+class ModuleProcess:
+    """The process that imports one test module. The module's entry does the import, and then calls `serve`."""
 
-    def __init__(self, load: Load, link: Link | None) -> None:
+    def __init__(self, load: Load, channel: Channel | None) -> None:
         self.spool = Spool(load.spool)
         self.measurement: Measurement | None = None
         #: Why the test must fail without running. The entry reports it as the test's own set-up error.
         self.refusal: IsolationError | None = None
         self._culprit: str | None = None
         self._load = load
-        self._link = link
+        self._channel = channel
         self._inheritance = Inheritance()
         self._devices: process.Devices | None = None
         self._pid = system.getpid()
@@ -65,39 +65,39 @@ class Host:
 
     def has_loaded(self, name: str) -> None:
         """Say that something has been loaded ahead of the module, to be blamed for any hazard so far."""
-        if self._link is not None and self._load.job is None and self._culprit is None and self._hazard():
+        if self._channel is not None and self._load.job is None and self._culprit is None and self._hazard():
             self._culprit = name
 
     def serve(self, run: Callable[[Job], None]) -> None:
-        """Call `run` in each child. Return in the host only, when it is time to wind up."""
+        """Call `run` in each child. Return in the module process only, when it is time to wind up."""
         current.loading = False
         self._streams += sys.stdout, sys.stderr
         if job := self._load.job:
             if job.options.configures_devices and self._load.early is None and process.runtime_started():
-                self.post("too late", process.device_settings())
+                self.post(events.DevicesTooLate(process.device_settings()))
             else:
                 self._run(job, run)
         else:
             self._fork_for_each(run)
         gc.freeze()  # a runner that collects on its way out need not walk all of TensorFlow
 
-    def post(self, kind: str, payload: object = None) -> None:
+    def post(self, event: events.Event) -> None:
         if system.getpid() == self._pid:  # a fork made by the test must not report a second outcome
-            self.spool.post(kind, payload)
+            self.spool.post(event)
 
     def _hazard(self) -> str | None:
         return hazard() or native_hazard()
 
     def _fork_for_each(self, run: Callable[[Job], None]) -> None:
-        assert self._link is not None
+        assert self._channel is not None
         if (reason := self._hazard()) is None:
             process.index_kernels()
             reason = process.started()
-        self._inheritance.settle()
+        self._inheritance.after_import()
         on_sigchld = keep_exit_statuses()
         with suppress(EOFError):
-            self._link.send(Loaded(reason, self._culprit, process.import_settings()))
-        forker = Forker(self._link)
+            self._channel.send(Loaded(reason, self._culprit, process.import_settings()))
+        forker = Forker(self._channel)
         job = forker.next_message()
         if on_sigchld is not None:
             set_handler(signal.SIGCHLD, on_sigchld)
@@ -105,9 +105,9 @@ class Host:
             return
         status = 1
         try:
-            forker.link.close()
+            forker.channel.close()
             self._pid = system.getpid()
-            self._inheritance.claim()
+            self._inheritance.after_fork()
             self._run(job, run)
             status = 0
         except BaseException:
@@ -128,16 +128,18 @@ class Host:
         settings = process.import_settings()
         if job.coverage is not None:
             self.measurement = Measurement(job.coverage)
-        self.post("start")
+        self.post(events.Started())
         try:
             run(job)
         except KeyboardInterrupt:
-            self.post("interrupt")
+            self.post(events.Interrupted())
         if self.measurement is not None:
-            self.post("coverage", self.measurement.finish())
-        self.post("end", process.imported_frameworks() if process.import_settings() == settings else [])
+            self.post(events.Covered(self.measurement.finish()))
+        self.post(
+            events.Ended(process.imported_frameworks() if process.import_settings() == settings else [])
+        )
 
-    def _configure(self, options: Options) -> None:
+    def _configure(self, options: IsolationOptions) -> None:
         try:
             self._devices = process.configure(
                 options.memory_limit, options.logical_devices, options.device_type
@@ -149,7 +151,7 @@ class Host:
         try:
             if self._devices is not None:
                 process.prove(self._devices, before)
-                self.post("proved")
+                self.post(events.DevicesProved())
         except process.DeviceError as error:
             self.refusal = IsolationError(str(error))
 

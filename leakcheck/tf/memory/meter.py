@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from leakcheck.meters.reading import Change, Reading
+from leakcheck.reports.model import Reader
 from leakcheck.tf.memory import buffers, cpu_statistics, exact, runtime
 from leakcheck.tf.memory.names import CPU, kind_of
 from leakcheck.tf.memory.runtime import tf
@@ -42,7 +43,7 @@ class Meter:
         self._takes_a_pool = runtime.is_running() and exact.takes_a_pool(device)
 
     @property
-    def reader(self) -> str:
+    def reader(self) -> Reader:
         return "public" if self._allocator is None else "exact"
 
     @property

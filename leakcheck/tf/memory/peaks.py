@@ -8,6 +8,7 @@ import contextlib
 import threading
 from collections.abc import Iterator
 
+from leakcheck.reports.model import Reader
 from leakcheck.tf import private
 from leakcheck.tf.memory import calls, runtime, selection, settling
 from leakcheck.tf.memory.meter import Meter
@@ -22,7 +23,7 @@ class PeakWatch:
     def __init__(self, devices: tuple[str, ...]) -> None:
         self.peaks: dict[str, int] = {}
         self.growth: dict[str, int] = {}
-        self.readers: dict[str, str] = {}
+        self.readers: dict[str, Reader] = {}
         self.gaps: tuple[str, ...] = ()
         self._devices = devices
         self._floors: dict[str, int] = {}
