@@ -1,4 +1,4 @@
-"""Builds the two extensions. Everything else is in pyproject.toml."""
+"""Builds the three extensions. Everything else is in pyproject.toml."""
 
 import sys
 from glob import glob
@@ -43,8 +43,20 @@ device = Extension(
     libraries=["dl"] if sys.platform == "linux" else [],
     language="c++",
 )
+host = Extension(
+    "leakcheck.meters._hooks",
+    [
+        *sorted(glob("csrc/host/*.cpp") + glob("csrc/host/*.c")),
+        "csrc/device/devices.cpp",
+        "csrc/device/symbols.cpp",
+    ],
+    include_dirs=[pybind11.get_include()],
+    depends=sorted(glob("csrc/host/*.h") + glob("csrc/device/*.h")),
+    libraries=["dl", "pthread"] if sys.platform == "linux" else [],
+    language="c++",
+)
 
 setup(
-    ext_modules=[*cythonize([heap], build_dir="build/cython"), device],
+    ext_modules=[*cythonize([heap], build_dir="build/cython"), device, host],
     cmdclass={"build_ext": BuildCpp17},
 )

@@ -1,0 +1,147 @@
+// The one door into Python. leakcheck/meters/_hooks.pyi describes it.
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <cstring>
+#include <map>
+
+#include "heap_totals.h"
+#include "platform.h"
+#include "runtime_counts.h"
+
+#if LEAKCHECK_HOOKS && !defined(Py_GIL_DISABLED)
+#include "frame_names.h"
+#include "recorder.h"
+#include "recording.h"
+#endif
+
+namespace py = pybind11;
+using namespace leakcheck;
+
+namespace {
+
+// Its methods are native, so that Ctrl-C cannot come between `with` and the count, and static, so that entering
+// allocates no bound method.
+struct Paused {};
+
+void* context_in(const py::capsule& eager_context) {
+  const char* name = eager_context.name();  // older versions of TensorFlow give it none
+  return !name || std::string_view(name) == "TFE_Context" ? eager_context.get_pointer() : nullptr;
+}
+
+#if LEAKCHECK_HOOKS && !defined(Py_GIL_DISABLED)
+
+const char* const kWhyUnavailable = "";
+
+void pause_thread() { ++this_thread.paused; }
+void resume_thread() { this_thread.paused -= this_thread.paused > 0; }
+
+py::str text(const std::string& bytes) {
+  PyObject* decoded = PyUnicode_DecodeUTF8(bytes.data(), static_cast<Py_ssize_t>(bytes.size()), "surrogateescape");
+  if (!decoded) throw py::error_already_set();
+  return py::reinterpret_steal<py::str>(decoded);
+}
+
+py::tuple describe_site(const Recording& recording, std::uint32_t id) {
+  const auto entry = recording.sites().find(id);
+  if (entry == recording.sites().end()) throw py::key_error("this recording has no site " + std::to_string(id));
+  const Site& site = *entry->second;
+  if (!std::all_of(site.frames.begin(), site.frames.end(), is_looked_up)) {
+    std::vector<std::uintptr_t> unknown;
+    for (const auto& other : recording.sites()) {
+      const auto& frames = other.second->frames;
+      std::remove_copy_if(frames.begin(), frames.end(), std::back_inserter(unknown), is_looked_up);
+    }
+    look_up(std::move(unknown));
+  }
+  return py::make_tuple(site.frames, text(site.function), text(site.file), site.line, site.is_python);
+}
+
+py::list totals(std::string_view packed, std::optional<std::string_view> claimed) {
+  const std::size_t count = packed.size() / sizeof(PackedBlock);
+  if (claimed && claimed->size() != count) throw py::value_error("claimed must have one byte for each block");
+  std::map<std::pair<std::uint32_t, std::uint32_t>, std::pair<std::uint64_t, std::uint64_t>> sums;
+  for (std::size_t index = 0; index < count; ++index) {
+    if (claimed && (*claimed)[index]) continue;
+    PackedBlock block;
+    std::memcpy(&block, packed.data() + index * sizeof block, sizeof block);
+    auto& [bytes, blocks] = sums[{block.label, block.site}];
+    bytes += block.weight;
+    blocks += block.size ? (block.weight + block.size / 2) / block.size : 1;
+  }
+  py::list rows;
+  for (const auto& [key, sum] : sums) rows.append(py::make_tuple(key.first, key.second, sum.first, sum.second));
+  return rows;
+}
+
+void define_hooks(py::module_& module) {
+  py::class_<Recording>(module, "Recording", py::module_local())
+      .def(py::init<std::uint64_t, std::vector<std::string>>())
+      .def("close", &Recording::close)
+      .def("is_open", &Recording::is_open)
+      .def("label", &Recording::label)
+      .def("live_bytes", &Recording::live_bytes)
+      .def("levels", &Recording::levels)
+      .def("site", describe_site)
+      .def("blocks", [](Recording& self) {
+        const std::vector<PackedBlock> blocks = self.blocks();
+        return py::bytes(reinterpret_cast<const char*>(blocks.data()), blocks.size() * sizeof(PackedBlock));
+      });
+  py::register_local_exception<Unavailable>(module, "Unavailable");
+  module.def("totals", totals);
+  module.def("name_of", [](std::uintptr_t address) {
+    const auto [library, function] = name_of(address);
+    return py::make_tuple(text(library), text(function));
+  });
+  module.def("drop_stale_names", drop_stale_names);
+  module.def("table_sizes", []() -> std::array<std::size_t, 3> {
+    LedgerLock ledger;
+    if (!ledger.get()) return {};
+    return {ledger->block_count(), ledger->sites.size(), ledger->epoch_count()};
+  });
+  module.def("stop_reading_python", stop_reading_python);
+  small_object_totals();  // it has to see CPython's allocator once before any hook is around it
+}
+
+#else
+
+const char* const kWhyUnavailable =
+    LEAKCHECK_HOOKS ? "the hooks need a Python with the GIL" : "the hooks need Linux with glibc, on x86-64 or AArch64";
+
+void pause_thread() {}
+void resume_thread() {}
+void define_hooks(py::module_&) {}
+
+#endif
+
+}  // namespace
+
+PYBIND11_MODULE(_hooks, module) {
+  module.doc() = "Hooks on the process's allocators, and the counts that need none.";
+  module.attr("WHY_UNAVAILABLE") = kWhyUnavailable;
+  define_hooks(module);
+
+  py::class_<Paused>(module, "Paused", py::module_local())
+      .def(py::init<>())
+      .def_static("__enter__", pause_thread)
+      .def_static("__exit__", [](py::handle, py::handle, py::handle) { resume_thread(); });
+
+  module.def("heap_totals", []() -> std::optional<std::pair<std::uint64_t, std::uint64_t>> {
+    const std::optional<HeapTotals> large = malloc_totals();
+    if (!large) return std::nullopt;
+    const HeapTotals small = small_object_totals();
+    return std::pair(large->in_use + small.in_use, large->free + small.free);
+  });
+
+  // A thread that holds one of TensorFlow's locks may be waiting for the GIL.
+  module.def("cached_kernels", [](const py::capsule& eager_context) {
+    void* context = context_in(eager_context);
+    py::gil_scoped_release released;
+    return cached_kernels(context);
+  });
+  module.def("describe_resources", [](const py::capsule& eager_context) -> std::optional<py::bytes> {
+    void* context = context_in(eager_context);
+    const auto description = (py::gil_scoped_release(), describe_resources(context));
+    return description ? std::optional(py::bytes(*description)) : std::nullopt;
+  });
+}

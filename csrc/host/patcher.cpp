@@ -1,0 +1,148 @@
+#include <Python.h>
+
+#include "platform.h"
+#if LEAKCHECK_HOOKS
+
+#include <dlfcn.h>
+#include <sys/auxv.h>
+
+#include <algorithm>
+#include <mutex>
+
+#include "patcher.h"
+#include "recorder.h"
+#include "slots.h"
+
+namespace leakcheck {
+namespace {
+
+// Each try fails only if another thread loads a library just then. The next epoch tries again.
+constexpr int kMostTries = 8;
+
+std::mutex mutex;
+using Lock = std::unique_lock<std::mutex>;
+
+struct Known {
+  std::unordered_map<std::uint64_t, std::vector<Slot>> slots;  // by the library's identity
+  LoaderCounts counts;
+  CodeMap code;
+};
+
+Known& known() {
+  static Known* const instance = new Known;
+  return *instance;
+}
+
+bool is_interpreter(const LoadedLibrary& library) { return library.contains(reinterpret_cast<void*>(&Py_GetVersion)); }
+
+// The loader and a preloaded allocator allocate at moments when no hook may run. glibc allocates for its callers.
+bool is_left_alone(const LoadedLibrary& library) {
+  static const char here = 0;
+  const bool is_allocator = library.contains(*replacements().front().real) && *library.info.dlpi_name &&
+                            !std::strstr(library.info.dlpi_name, "/libc.so");
+  return is_allocator || library.contains(&here) || library.contains(getauxval(AT_BASE));
+}
+
+// Returns false, having changed nothing, if the loader has been at work since `counts` was read.
+bool learn_libraries(LoaderCounts counts) {
+  Known now{{}, counts, {}};
+  bool is_settled = true, has_memory = true;
+  each_library([&](const LoadedLibrary& library) {
+    is_settled = counts == LoaderCounts{library.info.dlpi_adds, library.info.dlpi_subs};
+    if (!is_settled) return false;
+    try {
+      const auto before = known().slots.find(library.identity());
+      now.slots[library.identity()] = before != known().slots.end() ? before->second
+                                      : is_left_alone(library)      ? std::vector<Slot>()
+                                                                    : find_slots(library);
+      for (const auto& segment : library) {
+        if (segment.p_type != PT_LOAD || !(segment.p_flags & PF_X)) continue;
+        const std::uintptr_t start = library.start_of(segment);
+        now.code.push_back({start, start + segment.p_memsz, is_interpreter(library)});
+      }
+    } catch (const std::bad_alloc&) {
+      has_memory = false;
+    }
+    return has_memory;
+  });
+  if (!is_settled || !has_memory) return false;
+  std::sort(now.code.begin(), now.code.end(), [](auto& a, auto& b) { return a.begin < b.begin; });
+  known() = std::move(now);
+  return true;
+}
+
+// The loader lists a library before it has relocated it, and protecting its pages then would crash the loader.
+// dladdr waits for a load on another thread to end. That load may call dlsym's hook, so the lock is let go.
+bool catch_up(Lock& lock, bool may_wait) {
+  for (int tries = 0; tries < kMostTries; ++tries) {
+    const LoaderCounts counts = loader_counts();
+    if (counts == known().counts) break;
+    lock.unlock();
+    Dl_info unused;
+    dladdr(&mutex, &unused);
+    if (may_wait) {
+      lock.lock();
+    } else if (!lock.try_lock()) {
+      return false;
+    }
+    learn_libraries(counts);
+  }
+  return true;
+}
+
+bool set_all(bool hooked) {
+  bool has_interpreter = true;
+  each_library([&](const LoadedLibrary& library) {
+    // One that was unloaded may be on its way back, under the same identity.
+    if (hooked && library.info.dlpi_subs != known().counts.unloads) return false;
+    const auto slots = known().slots.find(library.identity());
+    if (slots != known().slots.end() && !set_slots(library, slots->second, hooked) && is_interpreter(library)) {
+      has_interpreter = false;
+    }
+    return true;
+  });
+  return has_interpreter;
+}
+
+void publish_code() {
+  LedgerLock ledger;
+  if (ledger.get()) ledger->sites.code = known().code;
+}
+
+}  // namespace
+
+bool patch_libraries() {
+  Pause pause;
+  replacements();
+  Lock lock(mutex);
+  catch_up(lock, true);
+  publish_code();
+  return set_all(true);
+}
+
+void restore_libraries() {
+  Lock lock(mutex);
+  set_all(false);
+}
+
+void patch_new_libraries() noexcept {
+  if (!is_recording() || this_thread.busy) return;
+  KeepErrno keep;
+  Pause pause;
+  Lock lock(mutex, std::try_to_lock);
+  if (!lock || loader_counts() == known().counts) return;
+  try {
+    if (!catch_up(lock, false) || !is_recording()) return;
+    publish_code();
+    set_all(true);
+  } catch (const std::bad_alloc&) {
+    // The next epoch tries again.
+  }
+}
+
+void lock_patcher() { mutex.lock(); }
+void unlock_patcher() { mutex.unlock(); }
+
+}  // namespace leakcheck
+
+#endif

@@ -1,0 +1,48 @@
+// Which blocks are recorded, and for how many bytes each one stands.
+#pragma once
+
+#include <time.h>
+
+#include <cmath>
+
+#include "hashing.h"
+#include "thread_state.h"
+
+namespace leakcheck {
+
+// In (0, 1]. The generator is the thread's own, so the program's random numbers are left alone.
+inline double uniform() {
+  std::uint64_t& state = this_thread.random;
+  if (state == 0) {
+    timespec now{};
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    state = mix(reinterpret_cast<std::uintptr_t>(&state), now.tv_sec * 1000000000ull + now.tv_nsec);
+  }
+  state += kGoldenRatio;
+  return static_cast<double>((mix(mix(state, state >> 32), 1) >> 11) + 1) * 0x1p-53;
+}
+
+// Gaps are exponential: a fixed one would fall in step with a loop, and pick the same allocation every time.
+inline void draw_gap(std::uint64_t interval) {
+  this_thread.interval = interval;
+  this_thread.until_sample = static_cast<std::int64_t>(-std::log(uniform()) * static_cast<double>(interval));
+}
+
+// Whether a block is picked. An interval of 0 picks all.
+inline bool is_sampled(std::uint64_t size, std::uint64_t interval) {
+  if (size >= interval) return true;
+  if (this_thread.interval != interval) draw_gap(interval);
+  this_thread.until_sample -= static_cast<std::int64_t>(size);
+  if (this_thread.until_sample >= 0) return false;
+  draw_gap(interval);
+  return true;
+}
+
+// A block's size divided by the chance that it was picked.
+inline std::uint64_t weight_of(std::uint64_t size, std::uint64_t interval) {
+  if (size >= interval) return size;
+  const double bytes = static_cast<double>(size);
+  return static_cast<std::uint64_t>(bytes / -std::expm1(-bytes / static_cast<double>(interval)) + 0.5);
+}
+
+}  // namespace leakcheck

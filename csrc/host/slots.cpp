@@ -1,0 +1,137 @@
+#include "platform.h"
+#if LEAKCHECK_HOOKS
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "slots.h"
+
+namespace leakcheck {
+namespace {
+
+#if defined(__x86_64__)
+constexpr unsigned kCall = R_X86_64_JUMP_SLOT, kAddress = R_X86_64_GLOB_DAT, kInData = R_X86_64_64;
+#else
+constexpr unsigned kCall = R_AARCH64_JUMP_SLOT, kAddress = R_AARCH64_GLOB_DAT, kInData = R_AARCH64_ABS64;
+#endif
+
+std::uintptr_t page_size() { return static_cast<std::uintptr_t>(getpagesize()); }
+std::uintptr_t page_of(std::uintptr_t address) { return address & ~(page_size() - 1); }
+
+std::uintptr_t dynamic_value(const LoadedLibrary& library, ElfW(Sxword) tag) {
+  for (const auto& segment : library) {
+    if (segment.p_type != PT_DYNAMIC) continue;
+    for (auto* entry = reinterpret_cast<const ElfW(Dyn)*>(library.start_of(segment)); entry->d_tag; ++entry) {
+      if (entry->d_tag == tag) return entry->d_un.d_val;
+    }
+  }
+  return 0;
+}
+
+// glibc relocates these pointers, unless the dynamic section is read-only.
+template <typename Entry>
+const Entry* dynamic_table(const LoadedLibrary& library, ElfW(Sxword) tag) {
+  std::uintptr_t address = dynamic_value(library, tag);
+  if (address && !library.contains(address)) address += library.info.dlpi_addr;
+  return address && library.contains(address) ? reinterpret_cast<const Entry*>(address) : nullptr;
+}
+
+// The loader protects the whole pages of this segment, and leaves a last partial one writable.
+bool is_protected(const LoadedLibrary& library, std::uintptr_t address) {
+  return std::any_of(library.begin(), library.end(), [&](const auto& segment) {
+    const std::uintptr_t start = library.start_of(segment);
+    return segment.p_type == PT_GNU_RELRO && page_of(start) <= address && address < page_of(start + segment.p_memsz);
+  });
+}
+
+const Replacement* replacement_of(const char* name) {
+  if (name[0] == '_' && (name[1] != 'Z' || (name[2] != 'n' && name[2] != 'd'))) return nullptr;  // most of C++
+  for (const Replacement& row : replacements()) {
+    if (row.name[0] == name[0] && *row.real && std::strcmp(row.name, name) == 0) return &row;
+  }
+  return nullptr;
+}
+
+// Keeps at most one read-only page writable.
+class PageOpener {
+ public:
+  ~PageOpener() { shut(); }
+  bool open(void* address) {
+    void* page = reinterpret_cast<void*>(page_of(reinterpret_cast<std::uintptr_t>(address)));
+    if (page == page_) return true;
+    shut();
+    if (mprotect(page, page_size(), PROT_READ | PROT_WRITE) == 0) page_ = page;
+    return page_;
+  }
+
+ private:
+  void shut() {
+    if (page_) mprotect(page_, page_size(), PROT_READ);
+    page_ = nullptr;
+  }
+  void* page_ = nullptr;
+};
+
+void* value_of(const Slot& slot) { return __atomic_load_n(slot.address, __ATOMIC_RELAXED); }
+
+bool is_unbound(const LoadedLibrary& library, const Slot& slot) {
+  return slot.may_be_lazy && value_of(slot) != *slot.replacement->real && library.contains(value_of(slot));
+}
+
+bool has_other_malloc(const LoadedLibrary& library, const std::vector<Slot>& slots) {
+  return std::any_of(slots.begin(), slots.end(), [&](const Slot& slot) {
+    const Replacement& row = *slot.replacement;
+    void* value = value_of(slot);
+    return &row == &replacements().front() && (slot.may_be_lazy || slot.is_read_only) && value != *row.real &&
+           value != row.hook && value != row.stub && !is_unbound(library, slot);
+  });
+}
+
+}  // namespace
+
+std::vector<Slot> find_slots(const LoadedLibrary& library) {
+  std::vector<Slot> slots;
+  const auto* symbols = dynamic_table<ElfW(Sym)>(library, DT_SYMTAB);
+  const auto* names = dynamic_table<char>(library, DT_STRTAB);
+  if (!symbols || !names) return slots;
+
+  auto search = [&](ElfW(Sxword) table, ElfW(Sxword) size, std::size_t skipped) {
+    const auto* relocations = dynamic_table<ElfW(Rela)>(library, table);
+    const std::size_t count = relocations ? dynamic_value(library, size) / sizeof *relocations : 0;
+    for (std::size_t index = skipped; index < count; ++index) {
+      const ElfW(Rela)& relocation = relocations[index];
+      const unsigned type = ELF64_R_TYPE(relocation.r_info);
+      if ((type != kCall && type != kAddress && type != kInData) || relocation.r_addend) continue;
+      const Replacement* row = replacement_of(names + symbols[ELF64_R_SYM(relocation.r_info)].st_name);
+      const std::uintptr_t address = library.info.dlpi_addr + relocation.r_offset;
+      if (!row || address % sizeof(void*) || !library.contains(address, PF_W)) continue;
+      slots.push_back({reinterpret_cast<void**>(address), row, is_protected(library, address), type == kCall});
+    }
+  };
+  search(DT_RELA, DT_RELASZ, dynamic_value(library, DT_RELACOUNT));  // the first ones name no symbol
+  search(DT_JMPREL, DT_PLTRELSZ, 0);
+  std::sort(slots.begin(), slots.end(), [](const Slot& a, const Slot& b) { return a.address < b.address; });
+  return slots;
+}
+
+// A slot that holds some other function is left alone, so no block ever goes to another allocator than it would have.
+bool set_slots(const LoadedLibrary& library, const std::vector<Slot>& slots, bool hooked) {
+  if (hooked && has_other_malloc(library, slots)) return false;
+  PageOpener pages;
+  for (const Slot& slot : slots) {
+    const Replacement& row = *slot.replacement;
+    void* value = value_of(slot);
+    const bool is_due = hooked ? value == *row.real || (row.is_global && is_unbound(library, slot)) : value == row.hook;
+    if (!is_due || (slot.is_read_only && !pages.open(slot.address))) continue;
+    __atomic_compare_exchange_n(slot.address, &value, hooked ? row.hook : *row.real, false, __ATOMIC_RELEASE,
+                                __ATOMIC_RELAXED);
+  }
+  return true;
+}
+
+}  // namespace leakcheck
+
+#endif
