@@ -106,7 +106,7 @@ bool set_all(bool hooked) {
 
 void publish_code() {
   LedgerLock ledger;
-  if (ledger.get()) ledger->sites.code = known().code;
+  if (ledger.get()) ledger->sites.stack.set_code(known().code, known().counts.loads + known().counts.unloads);
 }
 
 }  // namespace

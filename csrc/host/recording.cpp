@@ -40,6 +40,7 @@ void prepare_process() {
   for (const char* marker : {"__tsan_init", "__msan_init", "__hwasan_init"}) {
     if (dlsym(RTLD_DEFAULT, marker)) throw Unavailable("a sanitizer that the hooks cannot work with is running");
   }
+  prepare_layouts();
   dlerror();
   if (pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child)) throw std::bad_alloc();
 }

@@ -58,7 +58,7 @@ Sites::Place Sites::place_of(void* frame) {
 
 Site* Sites::here(const Caller& caller, bool is_python) {
   std::uintptr_t frames[kMostFrames];
-  const std::size_t depth = walk_stack(caller, code, frames);
+  const std::size_t depth = stack.walk(caller, frames);
   void* const frame = reads_python ? innermost_frame() : nullptr;
   const Place place = frame        ? place_of(frame)
                       : published_ ? Place{published_->function, published_->file, published_->line}

@@ -26,7 +26,7 @@ class Sites {
   Site* here(const Caller& caller, bool is_python);
   std::size_t size() const { return by_hash_.size(); }
 
-  CodeMap code;
+  StackWalker stack;
   std::vector<std::string> library_folders;
   bool reads_python = true;
 

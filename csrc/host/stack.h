@@ -5,12 +5,17 @@
 #include <cstdint>
 #include <vector>
 
+#include "frame_layout.h"
+
 namespace leakcheck {
 
 // The executable part of a loaded library.
 struct CodeRange {
   std::uintptr_t begin, end;
   bool is_interpreter;
+  // Of the places in it that have been looked up: how many keep a frame pointer, and whether any does not.
+  int with_frame_pointer = 0;
+  bool without = false;
 };
 using CodeMap = std::vector<CodeRange>;  // sorted
 
@@ -28,7 +33,26 @@ struct Caller {
 // Deep enough to get from the inside of a graph optimizer to the cache that it works for.
 constexpr std::size_t kMostFrames = 64;
 
-// Writes return addresses, innermost first, up to the first one in the interpreter, and returns how many.
-std::size_t walk_stack(Caller caller, const CodeMap& code, std::uintptr_t (&frames)[kMostFrames]);
+// Needs the ledger's lock.
+class StackWalker {
+ public:
+  // Writes return addresses, innermost first, and returns how many. It ends where the interpreter called native code.
+  std::size_t walk(Caller caller, std::uintptr_t (&frames)[kMostFrames]);
+
+  void set_code(const CodeMap& code, std::uint64_t version);
+
+ private:
+  static constexpr int kCacheBits = 11;  // a Keras model is built from about 1,000 places without frame pointers
+
+  CodeRange* range_of(std::uintptr_t pc, CodeRange* likely);
+  FrameLayout layout_of(std::uintptr_t pc, CodeRange* range);
+
+  CodeMap code_;
+  std::uint64_t version_ = 0;
+  struct {
+    std::uintptr_t pc = 0;
+    FrameLayout layout;
+  } cache_[1 << kCacheBits];
+};
 
 }  // namespace leakcheck

@@ -43,7 +43,7 @@ class Site:
     """Where a block was allocated."""
 
     frames: tuple[Frame, ...]
-    """Innermost first, up to the first that is in the interpreter."""
+    """Innermost first, up to where the interpreter called native code. Of a call into the interpreter, one frame."""
     function: str
     """The innermost Python function."""
     line: str
