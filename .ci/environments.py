@@ -16,10 +16,11 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 VERSIONS = ("3.10", "3.11", "3.12", "3.13", "3.14", "3.15")
 NATIVE = ["pytest", "pytest-asyncio", "numpy"]
+NATIVE_TESTS = ["tests/heap", "tests/meters"]
 
 # Python, TensorFlow, its tf_keras, and the tests. The stand-in GPU of tests/device needs tensorflow-cpu.
 SHORT = ["tests/checks/test_messages.py", "tests/checks/test_forms.py", "tests/checks/test_odd_conditions.py"]
-WITHOUT_GPU = ["tests/checks", "tests/plugin/test_blame.py"]
+WITHOUT_GPU = ["tests/checks", "tests/tf/test_native_causes.py", "tests/plugin/test_blame.py"]
 TENSORFLOWS = [
     ("3.10", "tensorflow-cpu==2.16.*", "tf_keras==2.16.*", [*WITHOUT_GPU, "tests/device"]),
     ("3.12", "tensorflow-cpu==2.19.*", "tf_keras==2.19.*", [*WITHOUT_GPU, "tests/device"]),
@@ -83,21 +84,21 @@ def sanitize(folder, options):
     # CPython frees little at exit, and its own allocator would hide objects from the sanitizer.
     variables = {
         "LD_PRELOAD": " ".join(libraries),
-        "ASAN_OPTIONS": "detect_leaks=0",
+        "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",
         "PYTHONMALLOC": "malloc",
     }
-    environment.test("tests/heap", "--capture=sys", **variables)
+    environment.test(*NATIVE_TESTS, "--capture=sys", **variables)
 
 
 def matrix(folder, options):
     pythons = {version: find_python(version, folder) for version in VERSIONS}
     plans = [
-        (version, [], "", ["tests/heap"])
+        (version, [], "", NATIVE_TESTS)
         for version in VERSIONS
         if version not in _run_with_tensorflow(options)
     ]
     for version, tensorflow, tf_keras, tests in TENSORFLOWS[:1] if options.short else TENSORFLOWS:
-        plans.append((version, [tensorflow], tf_keras, ["tests/heap", *(SHORT if options.short else tests)]))
+        plans.append((version, [tensorflow], tf_keras, [*NATIVE_TESTS, *(SHORT if options.short else tests)]))
     results = []
     for version, tensorflow, tf_keras, tests in plans:
         name = f"Python {version}, {' '.join(tensorflow) or 'native core alone'}"

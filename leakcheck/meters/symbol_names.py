@@ -5,8 +5,10 @@ import re
 
 _NAMES_REMEMBERED = 1 << 14  # as many as the frames that the hooks remember
 
-_LIBRARY_TAGS = re.compile(r"(-[0-9a-f]{8})*(\.(cpython-[^.]*|abi3)|[-.\d]*(?<=\.\d))?\.so(\..*)?$")
-_FUNCTION_TAGS = re.compile(r"\(anonymous namespace\)::|\[abi:\w+\]|lts_\d+::|__cxx11::|^(non-)?virtual thunk to ")
+_LIBRARY_TAGS = re.compile(r"(-[0-9a-f]{8})*(\.(cpython-[^.]*|abi3)|-\d[.\d]*)?\.so(\..*)?$")
+_FUNCTION_TAGS = re.compile(
+    r"\(anonymous namespace\)::|\[abi:\w+\]|lts_\d+::|__cxx11::|^(non-)?virtual thunk to "
+)
 _OPERATOR = re.compile(r"\boperator(\(\)|\[\]| new(\[\])?| delete(\[\])?|[-+*/%^&|~!=<>,]+)")
 _BRACKETS = re.compile(r"[<>(){}]")
 

@@ -30,7 +30,10 @@ class Cause:
 KERNEL_CACHE = Cause("<kernel cache>", "cache", hints.NEW_ATTRIBUTES)
 XLA_CACHE = Cause("<XLA cache>", "cache", hints.XLA)
 ONEDNN_CACHE = Cause(
-    "<oneDNN cache>", "cache", hints.ONEDNN, "It stops at about 1,000 shapes for each kind of op on each thread."
+    "<oneDNN cache>",
+    "cache",
+    hints.ONEDNN,
+    "It stops at about 1,000 shapes for each kind of op on each thread.",
 )
 LOOKUP_TABLES = Cause("<lookup tables>", "cache", hints.TABLES)
 FUNCTION_LIBRARY = Cause("<function library>", "cache", hints.NEW_FUNCTIONS)
@@ -55,7 +58,7 @@ _RULES = (
     (
         DRIPS,
         r"LocalRendezvous::DoAbort|LocalRendezvousCache::|monitoring::.*::GetCell|data::model::Model::Model"
-        r"|CreateNoOpStatsPublisher|AddDeviceToCache",
+        r"|CreateNoOpStatsPublisher|AddDeviceToCache|Status::AddSourceLocation",
     ),
     # Sessions and iterators instantiate functions just as the kernel cache does, but take them along when they go.
     (GRAPHS, r"DirectSession|^TF_(New|Extend)Session|CapturedFunction::"),

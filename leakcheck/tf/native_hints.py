@@ -60,7 +60,10 @@ _KERNELS = (
     (re.compile(r"hash_table"), TABLES),
     (re.compile(r"dataset|iterator|optional"), NEW_DATASET_SHAPES),
     (re.compile(r"queue|accumulator|mutex|barrier|summary_writer"), NEW_RESOURCES),
-    (re.compile(r"^(?!stateless).*(random|truncated_normal|multinomial|sampler|sample_distorted)"), SEEDED_RANDOM),
+    (
+        re.compile(r"^(?!stateless).*(random|truncated_normal|multinomial|sampler|sample_distorted)"),
+        SEEDED_RANDOM,
+    ),
     (re.compile(r"^quick_execute$|partitioned_call"), NEW_FUNCTIONS),
 )
 
