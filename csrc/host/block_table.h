@@ -60,8 +60,10 @@ class BlockTable {
  private:
   static constexpr int kCounterBits = 18;  // 6% false alarms with 1 GiB sampled every 64 KiB; fits a core's cache
   static std::atomic<std::uint8_t> counters_[1 << kCounterBits];
+  // Neighbouring blocks have neighbouring counters. A hash would cost each free a cache line of its own.
   static std::atomic<std::uint8_t>& counter(std::uintptr_t address) {
-    return counters_[address * kGoldenRatio >> (64 - kCounterBits)];
+    constexpr int kGranuleBits = 5;
+    return counters_[(address >> kGranuleBits ^ address >> (kGranuleBits + kCounterBits)) % (1 << kCounterBits)];
   }
   static void count(std::uintptr_t address, int change);
 

@@ -17,14 +17,14 @@ struct Wrapper {
 
   static void* allocate(void*, std::size_t size) {
     void* block = (Pause(), inner.malloc(inner.ctx, size));
-    allocated(block, size, LEAKCHECK_CALLER(), true);
+    LEAKCHECK_ALLOCATED(block, size, true);
     return block;
   }
 
   static void* allocate_zeroed(void*, std::size_t count, std::size_t size) {
     was_called.store(true, std::memory_order_relaxed);
     void* block = (Pause(), inner.calloc(inner.ctx, count, size));
-    allocated(block, count * size, LEAKCHECK_CALLER(), true);
+    LEAKCHECK_ALLOCATED(block, count * size, true);
     return block;
   }
 
@@ -32,7 +32,7 @@ struct Wrapper {
     MovingBlock moving(old);
     void* block = (Pause(), inner.realloc(inner.ctx, old, size));
     moving.settle(block);
-    allocated(block, size, LEAKCHECK_CALLER(), true);
+    LEAKCHECK_ALLOCATED(block, size, true);
     return block;
   }
 

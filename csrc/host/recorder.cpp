@@ -46,7 +46,9 @@ void abandon_ledger() {
   mutex = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
 }
 
-void record(void* address, std::uint64_t size, std::uint64_t interval, const Caller& caller, bool is_python) noexcept {
+void consider(void* address, std::uint64_t size, Caller caller, bool is_python) noexcept {
+  const std::uint64_t interval = sample_interval.load(std::memory_order_relaxed);
+  if (interval == kNotRecording || !address || this_thread.busy || !is_sampled(size, interval)) return;
   LedgerLock lock;
   if (!ledger || !is_recording()) return;
   try {

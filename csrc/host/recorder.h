@@ -32,19 +32,28 @@ class LedgerLock {
 // For a forked child. Another thread may have been halfway through a change, so the ledger is not even freed.
 void abandon_ledger();
 
-void record(void* address, std::uint64_t size, std::uint64_t interval, const Caller& caller, bool is_python) noexcept;
+void consider(void* address, std::uint64_t size, Caller caller, bool is_python) noexcept;
 void forget(void* address) noexcept;
 
 inline bool is_recording() { return sample_interval.load(std::memory_order_relaxed) != kNotRecording; }
 
-inline void allocated(void* address, std::uint64_t size, const Caller& caller, bool is_python) {
+// The whole cost of nearly every allocation while blocks are sampled.
+inline bool is_passed_over(std::uint64_t size) {
   const std::uint64_t interval = sample_interval.load(std::memory_order_relaxed);
-  if (interval == kNotRecording || !address || this_thread.paused || this_thread.busy) return;
-  if (is_sampled(size, interval)) record(address, size, interval, caller, is_python);
+  ThreadState& thread = this_thread;
+  if (thread.paused) return true;
+  if (thread.interval != interval || size >= interval) return interval == kNotRecording;
+  if (thread.until_sample < static_cast<std::int64_t>(size)) return false;
+  thread.until_sample -= static_cast<std::int64_t>(size);
+  return true;
 }
 
+// A macro, since the caller has to be read in the hook's own frame.
+#define LEAKCHECK_ALLOCATED(address, size, is_python) \
+  (::leakcheck::is_passed_over(size) ? void() : ::leakcheck::consider(address, size, LEAKCHECK_CALLER(), is_python))
+
 inline bool may_be_recorded(void* address) {
-  return address && is_recording() && BlockTable::may_hold(reinterpret_cast<std::uintptr_t>(address)) &&
+  return BlockTable::may_hold(reinterpret_cast<std::uintptr_t>(address)) && address && is_recording() &&
          !this_thread.busy;
 }
 

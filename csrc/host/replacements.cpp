@@ -78,28 +78,28 @@ inline Result call_real(Arguments... arguments) {
 template <int Id, typename... Rest>
 void* size_first(size_t size, Rest... rest) {
   void* block = call_real<Id, void*, size_t, Rest...>(size, rest...);
-  allocated(block, size, LEAKCHECK_CALLER(), false);
+  LEAKCHECK_ALLOCATED(block, size, false);
   return block;
 }
 
 template <int Id>
 void* alignment_first(size_t alignment, size_t size) {
   void* block = call_real<Id, void*>(alignment, size);
-  allocated(block, size, LEAKCHECK_CALLER(), false);
+  LEAKCHECK_ALLOCATED(block, size, false);
   return block;
 }
 
 template <int Id>
 void* zeroed(size_t count, size_t size) {
   void* block = call_real<Id, void*>(count, size);
-  allocated(block, count * size, LEAKCHECK_CALLER(), false);
+  LEAKCHECK_ALLOCATED(block, count * size, false);
   return block;
 }
 
 template <int Id>
 int through_pointer(void** block, size_t alignment, size_t size) {
   const int error = call_real<Id, int>(block, alignment, size);
-  if (!error) allocated(*block, size, LEAKCHECK_CALLER(), false);
+  if (!error) LEAKCHECK_ALLOCATED(*block, size, false);
   return error;
 }
 
@@ -108,7 +108,7 @@ void* resized(void* old, Factors... factors) {
   MovingBlock moving(old);
   void* block = call_real<Id, void*>(old, factors...);
   moving.settle(block || ((factors == 0) || ...));  // a size of 0 frees
-  allocated(block, (factors * ...), LEAKCHECK_CALLER(), false);
+  LEAKCHECK_ALLOCATED(block, (factors * ...), false);
   return block;
 }
 

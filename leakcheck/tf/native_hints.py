@@ -36,7 +36,8 @@ ONEDNN = (
 TABLES = (
     "A lookup table stays in TensorFlow's resource manager after its Python object is gone. Make it once, or pass "
     "experimental_is_anonymous=True. For one in a loaded model or a Keras layer, call "
-    "tf.raw_ops.DestroyResourceOp(resource=table.resource_handle) when you are done with it."
+    "tf.raw_ops.DestroyResourceOp(resource=table.resource_handle) when you are done with it. After a layer, call "
+    "keras.backend.clear_session() too, which frees the table's kernel."
 )
 POOL = (
     "TensorFlow's CPU allocator keeps the most memory that its tensors ever needed at once. To have it given back, "

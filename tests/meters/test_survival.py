@@ -75,7 +75,9 @@ void leak_on_threads() {
 
 void churn() { while (!stopped) { void* volatile own = realloc(malloc(50), 5000); free(own); } }
 void churn_natively() { std::thread(churn).detach(); }
-void load_for_ever(const char* path) { while (!stopped) { void* h = dlopen(path, RTLD_NOW); dlsym(h, "f"); dlclose(h); } }
+void load_for_ever(const char* path) {
+  while (!stopped) { void* handle = dlopen(path, RTLD_NOW); dlsym(handle, "f"); dlclose(handle); }
+}
 
 void leak_in_a_coroutine() {
   static char stack[1 << 18];

@@ -4,7 +4,10 @@ import collections
 import gc
 import itertools
 import os
+import platform
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -18,14 +21,13 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the hooks need 
 
 TOLERANCE = 10 * 1024
 NUMBERS = itertools.count(1)
-DEFAULT_ALLOCATOR = {"TF_CPU_ALLOCATOR_USE_BFC": None, "TF_ENABLE_ONEDNN_OPTS": "0"}
+DEFAULT_ALLOCATOR = {"TF_CPU_ALLOCATOR_USE_BFC": None}
 
 
 def growth(scenario):
     """Return the least that any of three repeats kept, by cause and line, after one warm-up."""
-    recording = Recording(
-        0, [os.path.dirname(os.__file__), os.path.dirname(sys.modules["tensorflow"].__path__[0])]
-    )
+    packages = Path(sys.modules["tensorflow"].__file__).parents[1]
+    recording = Recording(0, [str(packages), os.path.dirname(os.__file__)])
     levels = []
     for _ in range(4):
         scenario()
@@ -66,7 +68,7 @@ def test_new_variable_names():
         keras.Sequential([keras.Input((4,)), keras.layers.Dense(4, name=name)], name=name)
 
     assert_grows(build, "<kernel cache>", hints.NEW_NAMES)
-    assert_level(lambda: build("fixed"), lambda: (build(), keras.backend.clear_session()))
+    assert_level(lambda: build("fixed"), lambda: (build(), keras.backend.clear_session(free_memory=False)))
 
 
 @own_runtime(**DEFAULT_ALLOCATOR)
@@ -129,6 +131,7 @@ def test_xla():
 
 @own_runtime(**DEFAULT_ALLOCATOR)
 def test_lookup_tables():
+    import keras
     import tensorflow as tf
 
     keys = tf.range(5000, dtype=tf.int64)
@@ -145,8 +148,12 @@ def test_lookup_tables():
         lambda: static(experimental_is_anonymous=True), lambda: mutable(experimental_is_anonymous=True)
     )
     tables = counters()["<lookup tables>"]
-    left = growth(lambda: tf.raw_ops.DestroyResourceOp(resource=static().resource_handle))
-    assert all(cause.holder != "<lookup tables>" for cause, _ in left)
+
+    def destroyed():
+        tf.raw_ops.DestroyResourceOp(resource=static().resource_handle)
+        keras.backend.clear_session(free_memory=False)
+
+    assert_level(destroyed)
     assert counters()["<lookup tables>"] == tables
 
 
@@ -194,17 +201,29 @@ def pooled_bytes():
     return sum(n for site, n in recording.levels().items() if cause_of(recording.site(site)).role == "pool")
 
 
-def onednn_and_pool(is_on):
-    if is_on:
-        assert_grows(lambda: convolve(next(NUMBERS)), "<oneDNN cache>", hints.ONEDNN, counted=False)
-    assert_level(lambda: convolve(0 if is_on else next(NUMBERS)))
-    assert (pooled_bytes() >= 16_000_000) == is_on
+def with_onednn():
+    assert_grows(lambda: convolve(next(NUMBERS)), "<oneDNN cache>", hints.ONEDNN, counted=False)
+    assert_level(lambda: convolve(0))
+    assert pooled_bytes() >= 16_000_000
 
 
-@pytest.mark.skipif(os.uname().machine != "x86_64", reason="oneDNN is for x86-64")
-@own_runtime(TF_CPU_ALLOCATOR_USE_BFC=None, TF_ENABLE_ONEDNN_OPTS="1")
-def test_onednn_and_its_pool():
-    onednn_and_pool(True)
+def without_onednn():
+    assert_level(lambda: convolve(next(NUMBERS)))
+    assert pooled_bytes() == 0
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="oneDNN is for x86-64")
+@pytest.mark.parametrize(("body", "setting"), [(with_onednn, "1"), (without_onednn, "0")])
+def test_onednn_and_its_pool(body, setting):
+    """TensorFlow reads the setting while it loads, so a warm fork would not do."""
+    call = f"runpy.run_path({__file__!r})[{body.__name__!r}]()"
+    code = f"import gc, os, runpy; gc.disable(); import tensorflow; gc.freeze(); {call}; os._exit(0)"
+    path = os.pathsep.join(sys.path)
+    variables = {"TF_ENABLE_ONEDNN_OPTS": setting, "TF_CPU_ALLOCATOR_USE_BFC": "false", "PYTHONPATH": path}
+    done = subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | variables, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
 
 
 @own_runtime(**DEFAULT_ALLOCATOR)
