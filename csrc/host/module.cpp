@@ -4,6 +4,8 @@
 
 #include <cstring>
 #include <map>
+#include <memory>
+#include <utility>
 
 #include "heap_totals.h"
 #include "platform.h"
@@ -20,10 +22,6 @@ using namespace leakcheck;
 
 namespace {
 
-// Its methods are native, so that Ctrl-C cannot come between `with` and the count, and static, so that entering
-// allocates no bound method.
-struct Paused {};
-
 void* context_in(const py::capsule& eager_context) {
   const char* name = eager_context.name();  // older versions of TensorFlow give it none
   return !name || std::string_view(name) == "TFE_Context" ? eager_context.get_pointer() : nullptr;
@@ -33,8 +31,7 @@ void* context_in(const py::capsule& eager_context) {
 
 const char* const kWhyUnavailable = "";
 
-void pause_thread() { ++this_thread.paused; }
-void resume_thread() { this_thread.paused -= this_thread.paused > 0; }
+std::uint32_t& pauses() { return this_thread.paused; }
 
 py::str text(const std::string& bytes) {
   PyObject* decoded = PyUnicode_DecodeUTF8(bytes.data(), static_cast<Py_ssize_t>(bytes.size()), "surrogateescape");
@@ -108,11 +105,38 @@ void define_hooks(py::module_& module) {
 const char* const kWhyUnavailable =
     LEAKCHECK_HOOKS ? "the hooks need a Python with the GIL" : "the hooks need Linux with glibc, on x86-64 or AArch64";
 
-void pause_thread() {}
-void resume_thread() {}
+std::uint32_t& pauses() {
+  static thread_local std::uint32_t count = 0;
+  return count;
+}
+
 void define_hooks(py::module_&) {}
 
 #endif
+
+// It begins when it is made, so that neither it nor its bound methods are recorded. It also ends when it is dropped:
+// on Python 3.14, Ctrl-C can come after __enter__ has returned and before __exit__ is sure to be called.
+class Paused {
+ public:
+  ~Paused() { end(); }
+  void begin() {
+    if (!count_) ++*(count_ = &pauses());
+  }
+  void end() {
+    if (std::exchange(count_, nullptr) == &pauses()) --pauses();
+  }
+
+ private:
+  std::uint32_t* count_ = nullptr;
+};
+
+std::unique_ptr<Paused> pause_thread() {
+  Paused meanwhile;
+  meanwhile.begin();
+  auto paused = std::make_unique<Paused>();
+  paused->begin();
+  return paused;
+}
 
 }  // namespace
 
@@ -122,9 +146,9 @@ PYBIND11_MODULE(_hooks, module) {
   define_hooks(module);
 
   py::class_<Paused>(module, "Paused", py::module_local())
-      .def(py::init<>())
-      .def_static("__enter__", pause_thread)
-      .def_static("__exit__", [](py::handle, py::handle, py::handle) { resume_thread(); });
+      .def("__enter__", &Paused::begin)
+      .def("__exit__", [](Paused& self, py::handle, py::handle, py::handle) { self.end(); });
+  module.def("paused", pause_thread);
 
   module.def("heap_totals", []() -> std::optional<std::pair<std::uint64_t, std::uint64_t>> {
     const std::optional<HeapTotals> large = malloc_totals();

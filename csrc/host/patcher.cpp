@@ -16,8 +16,8 @@
 namespace leakcheck {
 namespace {
 
-// Each try fails only if another thread loads a library just then. The next epoch tries again.
-constexpr int kMostTries = 8;
+// A try falls short only if another thread loads a library just then. The next epoch tries again.
+constexpr int kMostTries = 3;
 
 std::mutex mutex;
 using Lock = std::unique_lock<std::mutex>;
@@ -43,13 +43,11 @@ bool is_left_alone(const LoadedLibrary& library) {
   return is_allocator || library.contains(&here) || library.contains(getauxval(AT_BASE));
 }
 
-// Returns false, having changed nothing, if the loader has been at work since `counts` was read.
-bool learn_libraries(LoaderCounts counts) {
+// If the loader has been at work since `counts` was read, they stay behind its own, and so mark the list as unsettled.
+void learn_libraries(LoaderCounts counts) {
   Known now{{}, counts, {}};
-  bool is_settled = true, has_memory = true;
+  bool has_memory = true;
   each_library([&](const LoadedLibrary& library) {
-    is_settled = counts == LoaderCounts{library.info.dlpi_adds, library.info.dlpi_subs};
-    if (!is_settled) return false;
     try {
       const auto before = known().slots.find(library.identity());
       now.slots[library.identity()] = before != known().slots.end() ? before->second
@@ -65,10 +63,9 @@ bool learn_libraries(LoaderCounts counts) {
     }
     return has_memory;
   });
-  if (!is_settled || !has_memory) return false;
+  if (!has_memory) return;
   std::sort(now.code.begin(), now.code.end(), [](auto& a, auto& b) { return a.begin < b.begin; });
   known() = std::move(now);
-  return true;
 }
 
 // The loader lists a library before it has relocated it, and protecting its pages then would crash the loader.
@@ -93,10 +90,10 @@ bool catch_up(Lock& lock, bool may_wait) {
 bool set_all(bool hooked) {
   bool has_interpreter = true;
   each_library([&](const LoadedLibrary& library) {
-    // One that was unloaded may be on its way back, under the same identity.
-    if (hooked && library.info.dlpi_subs != known().counts.unloads) return false;
+    const bool is_settled = known().counts == LoaderCounts{library.info.dlpi_adds, library.info.dlpi_subs};
     const auto slots = known().slots.find(library.identity());
-    if (slots != known().slots.end() && !set_slots(library, slots->second, hooked) && is_interpreter(library)) {
+    if (slots != known().slots.end() && !set_slots(library, slots->second, hooked, !is_settled) &&
+        is_interpreter(library)) {
       has_interpreter = false;
     }
     return true;

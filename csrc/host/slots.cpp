@@ -1,7 +1,9 @@
 #include "platform.h"
 #if LEAKCHECK_HOOKS
 
+#include <linux/futex.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -55,14 +57,23 @@ const Replacement* replacement_of(const char* name) {
   return nullptr;
 }
 
+// Has the kernel add zero to a word, atomically, and wake nobody. That fails where a write would crash.
+bool is_writable(void* page) {
+  int unused = 0;
+  return syscall(SYS_futex, &unused, FUTEX_WAKE_OP_PRIVATE, 0, nullptr, page,
+                 FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 0)) >= 0;
+}
+
 // Keeps at most one read-only page writable.
 class PageOpener {
  public:
+  explicit PageOpener(bool may_be_loading) : may_be_loading_(may_be_loading) {}
   ~PageOpener() { shut(); }
   bool open(void* address) {
     void* page = reinterpret_cast<void*>(page_of(reinterpret_cast<std::uintptr_t>(address)));
     if (page == page_) return true;
     shut();
+    if (may_be_loading_ && is_writable(page)) return false;
     if (mprotect(page, page_size(), PROT_READ | PROT_WRITE) == 0) page_ = page;
     return page_;
   }
@@ -72,6 +83,7 @@ class PageOpener {
     if (page_) mprotect(page_, page_size(), PROT_READ);
     page_ = nullptr;
   }
+  const bool may_be_loading_;
   void* page_ = nullptr;
 };
 
@@ -118,9 +130,9 @@ std::vector<Slot> find_slots(const LoadedLibrary& library) {
 }
 
 // A slot that holds some other function is left alone, so no block ever goes to another allocator than it would have.
-bool set_slots(const LoadedLibrary& library, const std::vector<Slot>& slots, bool hooked) {
+bool set_slots(const LoadedLibrary& library, const std::vector<Slot>& slots, bool hooked, bool may_be_loading) {
   if (hooked && has_other_malloc(library, slots)) return false;
-  PageOpener pages;
+  PageOpener pages(may_be_loading);
   for (const Slot& slot : slots) {
     const Replacement& row = *slot.replacement;
     void* value = value_of(slot);

@@ -18,6 +18,7 @@ struct Slot {
 std::vector<Slot> find_slots(const LoadedLibrary& library);
 
 // Points the slots at their hooks, or back. Returns false if the library has its malloc from somewhere else.
-bool set_slots(const LoadedLibrary& library, const std::vector<Slot>& slots, bool hooked);
+// With `may_be_loading`, pages that the loader has yet to protect are left to it.
+bool set_slots(const LoadedLibrary& library, const std::vector<Slot>& slots, bool hooked, bool may_be_loading);
 
 }  // namespace leakcheck

@@ -20,8 +20,6 @@ _MOST_LABELS = 1 << 32  # a label is stored in 32 bits
 _LONGEST_INTERVAL = 1 << 40  # a gap of many intervals has to fit in 63 bits
 _FRAMES_REMEMBERED = 1 << 14  # about 6 MiB of names; the live blocks of a test suite have half as many
 
-_PAUSED = _hooks.Paused()
-
 if not _hooks.WHY_UNAVAILABLE:
     atexit.register(_hooks.stop_reading_python)
 
@@ -73,7 +71,7 @@ class Blocks:
 
     def totals(self, claimed: bytes | None = None) -> list[Total]:
         """Add up the blocks by label and site, leaving out each whose byte in `claimed` is not zero."""
-        with _PAUSED:
+        with _hooks.paused():
             marks = None if claimed is None else bytes(claimed)
             return [Total(*row) for row in _hooks.totals(self.packed, marks)]
 
@@ -90,7 +88,7 @@ class Recording:
     """
 
     def __init__(self, sample_every: int = 0, library_folders: Sequence[str] = ()) -> None:
-        with _PAUSED:
+        with _hooks.paused():
             if not 0 <= sample_every <= _LONGEST_INTERVAL:
                 raise ValueError(f"sample_every must be from 0 to {_LONGEST_INTERVAL}, not {sample_every}")
             if isinstance(library_folders, str):
@@ -109,31 +107,31 @@ class Recording:
         return self._native.is_open()
 
     def close(self) -> None:
-        with _PAUSED:
+        with _hooks.paused():
             self._native.close()
 
     def label(self, n: int) -> None:
         """Give the label `n` to the blocks that are allocated from now on. At first it is 0."""
-        with _PAUSED:
+        with _hooks.paused():
             self._native.label(_checked(n))
 
     def levels(self) -> dict[int, int]:
         """Return the live bytes of each site that has any, by its id."""
-        with _PAUSED:
+        with _hooks.paused():
             return self._native.levels()
 
     def live_bytes(self, label: int | None = None) -> int:
         """Return the live bytes of one label, or of all."""
-        with _PAUSED:
+        with _hooks.paused():
             return self._native.live_bytes(None if label is None else _checked(label))
 
     def blocks(self) -> Blocks:
-        with _PAUSED:
+        with _hooks.paused():
             return Blocks(self._native.blocks())
 
     def site(self, id: int) -> Site:
         """Describe a site whose id `levels` or `blocks` of this recording has given."""
-        with _PAUSED:
+        with _hooks.paused():
             era = _hooks.drop_stale_names()
             addresses, function, file, line, is_python = self._native.site(id)
             frames = tuple([_frame_at(address, era) for address in addresses])
@@ -141,8 +139,11 @@ class Recording:
 
 
 def paused() -> AbstractContextManager[None]:
-    """Return a context in which this thread's allocations are not recorded. Its frees still are."""
-    return _PAUSED
+    """Return a context in which this thread's allocations are not recorded. Its frees still are.
+
+    The pause begins with this call, so write `with paused():` and do not keep the result.
+    """
+    return _hooks.paused()
 
 
 @functools.lru_cache(_FRAMES_REMEMBERED)

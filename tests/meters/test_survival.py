@@ -89,7 +89,7 @@ void leak_in_a_coroutine() {
   swapcontext(&outside, &inside);
 }
 
-void* malloc_as_bound() { return (void*)malloc; }
+void* valloc_as_bound() { return (void*)valloc; }
 int finds_its_neighbour() { return dlopen("libneighbour.so", RTLD_NOW) && dlsym(RTLD_DEFAULT, "leak_once"); }
 }
 
@@ -149,12 +149,12 @@ def test_errno_alignment_and_bad_alloc_are_as_without_hooks(run_native):
 
 def test_closing_takes_the_hooks_out(run_native):
     code = """
-        native.malloc_as_bound.restype = ctypes.c_void_p
+        native.valloc_as_bound.restype = ctypes.c_void_p
         def state():
             allocator = (ctypes.c_void_p * 5)()
             ctypes.pythonapi.PyMem_GetAllocator(2, allocator)
             pages = [line for line in open("/proc/self/maps") if "libnative" in line]
-            return native.malloc_as_bound(), list(allocator), pages
+            return native.valloc_as_bound(), list(allocator), pages
         before = state()
         recording = Recording()
         during = state()
