@@ -1,0 +1,24 @@
+// The places where the loader has written the address of a function that has a replacement.
+#pragma once
+
+#include <vector>
+
+#include "loaded_library.h"
+#include "replacements.h"
+
+namespace leakcheck {
+
+struct Slot {
+  void** address;
+  const Replacement* replacement;
+  bool is_read_only;
+  bool may_be_lazy;
+};
+
+std::vector<Slot> find_slots(const LoadedLibrary& library);
+
+// Points the slots at their hooks, or back. Returns false if the library has its malloc from somewhere else.
+// With `may_be_loading`, pages that the loader has yet to protect are left to it.
+bool set_slots(const LoadedLibrary& library, const std::vector<Slot>& slots, bool hooked, bool may_be_loading);
+
+}  // namespace leakcheck
