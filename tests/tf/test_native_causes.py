@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from leakcheck.meters.hooks import Frame, Recording, Site, paused
-from leakcheck.tf import native_hints as hints
-from leakcheck.tf.native_causes import cause_of, counters
+from leakcheck.tf.host import cause_hints as hints
+from leakcheck.tf.host.causes import cause_of, counters
 from support import forgetful
 from support.own_runtime import own_runtime
 

@@ -12,8 +12,8 @@ from leakcheck.heap.collector import UnmeasurableError
 from leakcheck.meters import _hooks
 from leakcheck.meters.hooks import Site, paused
 from leakcheck.meters.symbol_names import function_name, library_name
-from leakcheck.tf import native_hints as hints
 from leakcheck.tf import private
+from leakcheck.tf.host import cause_hints as hints
 
 Role = Literal["cache", "native", "drip", "pool", "graph", "tensor", "python"]
 

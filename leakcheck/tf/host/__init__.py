@@ -1,0 +1,1 @@
+"""What TensorFlow keeps in the process's heap."""
