@@ -3,11 +3,15 @@
 
 import gc
 import sys
-from types import FrameType, GetSetDescriptorType
+from types import FrameType, GetSetDescriptorType, MethodDescriptorType
 
 from cpython.object cimport Py_TYPE, PyObject, PyTypeObject
-from libc.stdint cimport int64_t, uint8_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
+from libcpp.unordered_map cimport unordered_map
 from libcpp.vector cimport vector
+
+
+ctypedef PyObject* ObjectPointer
 
 
 cdef extern from "Python.h":
@@ -83,9 +87,52 @@ cdef extern from "search.h" namespace "leakcheck":
         void add_root(PyObject*, uint8_t) except +
         void add_frame(PyObject*, uint8_t) except +
         void add_cut(PyObject*, PyObject*, uint8_t) except +
+        void take_frames_in_order()
+        void reach_everything()
         void run(const CWatermark*, PyObject*) except +
         vector[PathNode] paths() except +
         bint garbage_acts()
+
+
+cdef extern from "release.h" namespace "leakcheck":
+    cdef cppclass SizeMethod "leakcheck::SizeRules::Method":
+        PyTypeObject* type
+        PyObject* size_of
+    cdef cppclass SizeRules:
+        PyTypeObject* array
+        vector[SizeMethod] methods
+        unordered_map[ObjectPointer, size_t] natives
+        PyObject* native_types
+    cdef cppclass Freed "leakcheck::Release::Freed":
+        size_t nbytes
+        vector[ObjectPointer] natives
+        vector[ObjectPointer] heaviest
+        size_t heaviest_bytes
+    cdef cppclass Release:
+        Release(const TypeRules&, size_t) except +
+        void let_go(PyObject*, size_t) except +
+        void discount(PyObject*) except +
+        vector[Freed] freed(const SizeRules&) except +
+        vector[ObjectPointer] garbage_among(PyObject*) except +
+
+
+cdef extern from "weighing.h" namespace "leakcheck":
+    cdef cppclass CHeapImage "leakcheck::HeapImage":
+        pass
+    cdef struct Block:
+        pass
+    cdef struct Branch:
+        PathNode node
+        uint64_t nbytes
+        uint64_t earlier
+        uint64_t fresh
+        bint is_example
+    cdef cppclass Weighing:
+        Weighing(Search&, const SizeRules&, const CHeapImage*, CHeapImage&) except +
+        void set_blocks(const Block*, size_t) except +
+        void watch(size_t) except +
+        vector[Branch] run(uint64_t) except +
+        const vector[int32_t]& owners()
 
 
 cdef enum:
@@ -260,6 +307,119 @@ cdef int fill_search(Search* search, targets, modules, roots, frames, cuts) exce
     return 0
 
 
+cdef int fill_sizes(SizeRules& sizes, array_type, list methods, tuple native_types) except -1:
+    cdef SizeMethod row
+    if array_type is not None:
+        sizes.array = <PyTypeObject*>array_type
+    for method in methods:
+        if type(method) is not MethodDescriptorType:
+            raise TypeError("expected a method that is written in C")
+        owner = method.__objclass__
+        row.type, row.size_of = <PyTypeObject*>owner, <PyObject*>method
+        sizes.methods.push_back(row)
+    require_types(native_types)
+    sizes.native_types = <PyObject*>native_types
+    return 0
+
+
+def freed_by(
+    groups, ours, natives, paths, *, array_type, list barriers, list hidden, list methods, tuple native_types
+):
+    cdef TypeRules rules
+    cdef SizeRules sizes
+    cdef vector[Freed] freed
+    cdef size_t index
+    fill_rules(rules, array_type, (), barriers, hidden)
+    fill_sizes(sizes, array_type, methods, native_types)
+    cdef Release* release = new Release(rules, len(groups))
+    cdef bint was_enabled = PyGC_Disable()
+    try:
+        for index, group in enumerate(groups):
+            for item in as_list(group):
+                release.let_go(<PyObject*>item, index)
+        for held in ours:
+            for item in as_list(held):
+                release.discount(<PyObject*>item)
+        item = None
+        freed = release.freed(sizes)
+        for index in range(freed.size()):
+            for pointer in freed[index].natives:
+                as_list(natives[index]).append(<object>pointer)
+            for pointer in freed[index].heaviest:
+                as_list(paths[index]).append(<object>pointer)
+            as_list(paths[index]).reverse()
+    finally:
+        del release
+        if was_enabled:
+            PyGC_Enable()
+    return [(freed[index].nbytes, freed[index].heaviest_bytes) for index in range(freed.size())]
+
+
+def garbage_among(objects, found, *, array_type, list barriers, list hidden):
+    cdef TypeRules rules
+    fill_rules(rules, array_type, (), barriers, hidden)
+    as_list(objects)
+    cdef Release* release = new Release(rules, 0)
+    cdef bint was_enabled = PyGC_Disable()
+    try:
+        for pointer in release.garbage_among(<PyObject*>objects):
+            as_list(found).append(<object>pointer)
+    finally:
+        del release
+        if was_enabled:
+            PyGC_Enable()
+
+
+cdef class HeapImage:
+    cdef CHeapImage image
+
+
+cdef class Scales:
+    cdef SizeRules sizes
+    cdef HeapImage before
+    cdef object kept, blocks, watched
+    cdef uint64_t least
+    cdef readonly HeapImage image
+    cdef readonly list nbytes, earlier, fresh, is_example
+    cdef readonly bytes owners
+
+    def __cinit__(
+        self, *, array_type, list methods, tuple native_types, dict natives, HeapImage earlier, bytes blocks, watched,
+        uint64_t least,
+    ):
+        fill_sizes(self.sizes, array_type, methods, native_types)
+        for address, nbytes in natives.items():
+            self.sizes.natives[<PyObject*><size_t>address] = nbytes
+        self.kept = (array_type, methods, native_types)
+        self.before, self.blocks, self.watched, self.least = earlier, blocks, list(watched), least
+
+    cdef int weigh(self, Search* search, vector[PathNode]& nodes) except -1:
+        cdef vector[Branch] branches
+        cdef size_t index
+        cdef const CHeapImage* before = NULL
+        if self.before is not None:
+            before = &self.before.image
+        self.image = HeapImage()
+        cdef Weighing* weighing = new Weighing(search[0], self.sizes, before, self.image.image)
+        try:
+            if self.blocks is not None:
+                weighing.set_blocks(<const Block*><const char*>self.blocks, len(self.blocks) // sizeof(Block))
+            for address in self.watched:
+                weighing.watch(address)
+            branches = weighing.run(self.least)
+            self.owners = (<const char*>weighing.owners().data())[: weighing.owners().size() * sizeof(int32_t)]
+        finally:
+            del weighing
+        self.nbytes, self.earlier, self.fresh, self.is_example = [], [], [], []
+        for index in range(branches.size()):
+            nodes.push_back(branches[index].node)
+            self.nbytes.append(branches[index].nbytes)
+            self.earlier.append(branches[index].earlier)
+            self.fresh.append(branches[index].fresh)
+            self.is_example.append(branches[index].is_example)
+        return 0
+
+
 def search(
     int scope,
     targets,
@@ -275,6 +435,8 @@ def search(
     array_type,
     Watermark mark,
     list tracked,
+    bint frames_in_order,
+    Scales scales,
 ):
     cdef TypeRules rules
     cdef vector[PathNode] nodes
@@ -297,8 +459,15 @@ def search(
     cdef bint was_enabled = PyGC_Disable()
     try:
         fill_search(running, targets, modules, roots, frames, cuts)
+        if frames_in_order:
+            running.take_frames_in_order()
+        if scales is not None:
+            running.reach_everything()
         running.run(ages, listed)
-        nodes = running.paths()
+        if scales is None:
+            nodes = running.paths()
+        else:
+            scales.weigh(running, nodes)
         garbage_acts = running.garbage_acts()
     finally:
         del running

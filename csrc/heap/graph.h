@@ -123,6 +123,25 @@ public:
     // Calls `visit` on each referent. `visit_borrowed` gets those that the node holds no count on.
     int traverse(NodeId id, visitproc visit, visitproc visit_borrowed, void* arg);
 
+    // The same for any callable, which sees the borrowed referents too. It may throw std::bad_alloc.
+    template <class Visit>
+    void for_each_referent(NodeId id, Visit&& visit)
+    {
+        auto call = [](PyObject* referent, void* callable) -> int {
+            try {  // an exception must not unwind through tp_traverse, which is C
+                if (referent) {
+                    (*static_cast<std::remove_reference_t<Visit>*>(callable))(referent);
+                }
+                return 0;
+            } catch (const std::bad_alloc&) {
+                return -1;
+            }
+        };
+        if (traverse(id, call, call, &visit) != 0) {
+            throw std::bad_alloc();
+        }
+    }
+
 private:
     static constexpr uint8_t TYPE_FLAGS = Node::TARGET | Node::ARRAY | Node::HIDES;
     static constexpr uint8_t BARRIER_BITS = NEVER << 1;

@@ -180,13 +180,16 @@ void Search::reach(NodeId id, NodeId parent)
         node.parent = parent;
         targets_left_ -= node.flags & Node::TARGET;
         queue_.push(id);
+        if (reaches_everything_) {
+            order_.push(id);
+        }
     }
 }
 
 void Search::spread()
 {
     for (size_t head = 0; head < queue_.size() || noted_count_ > 0;) {
-        if (scope_ == Scope::REACHABLE && targets_left_ == 0) {
+        if (scope_ == Scope::REACHABLE && targets_left_ == 0 && !reaches_everything_) {
             noted_count_ = 0;
             break;
         }
@@ -265,6 +268,9 @@ void Search::run(const Watermark* mark, PyObject* tracked)
     for (NodeId root : after_modules_) {
         if (graph_[root].barrier == 0) {
             waiting_[0].push_back({root, 0});
+        }
+        if (frames_in_order_) {
+            spread_levels_up_to(0);
         }
     }
     spread_levels_up_to(0);

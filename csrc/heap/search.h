@@ -42,10 +42,17 @@ public:
     void add_frame(PyObject* frame, Level level);  // a frame that is on a thread's stack
     void add_cut(PyObject* from, PyObject* to, Level level);
 
+    // Finishes with each frame before the next, so that a name does not depend on how deep the program is just now.
+    void take_frames_in_order() { frames_in_order_ = true; }
+    // Goes on when no target is left, and notes the order in which nodes are reached.
+    void reach_everything() { reaches_everything_ = true; }
+
     // `mark` says what is new, if known. `tracked` is gc.get_objects() where the collector's lists cannot be read.
     void run(const Watermark* mark, PyObject* tracked);
 
     std::vector<PathNode> paths();
+    Graph& graph() { return graph_; }
+    Buffer<NodeId>& order() { return order_; }
 
     // Whether a full collection would run code, which could drop references and so change the result.
     bool garbage_acts() const { return garbage_acts_; }
@@ -81,13 +88,14 @@ private:
     std::vector<Entry> waiting_[NEVER];
     std::vector<NodeId> after_modules_;  // the other roots of level 0
     std::map<std::pair<NodeId, NodeId>, Level> cuts_;
-    Buffer<NodeId> queue_;
+    Buffer<NodeId> queue_, order_;
     Edge noted_[BATCH];
     size_t noted_count_ = 0;
     size_t targets_left_ = 0;
     NodeId expanding_ = 0;
     Level level_ = 0;  // NEVER while only counting
     bool counting_ = false;
+    bool frames_in_order_ = false, reaches_everything_ = false;
     bool garbage_acts_ = false;
     std::vector<bool> garbage_;
 };

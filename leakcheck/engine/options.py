@@ -41,7 +41,9 @@ class Options:
         )
 
     def ignores_finding(self, finding: Finding) -> bool:
-        return self.ignores(finding.fingerprint, finding.holder, finding.chain.line)
+        return self.ignores(finding.fingerprint, finding.holder, finding.chain.line) or any(
+            map(self.ignores, finding.aliases)
+        )
 
     @cached_property
     def _fingerprints(self) -> frozenset[str]:

@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from types import FrameType
 from typing import Any, TypeVar, final
 
@@ -46,6 +46,62 @@ def unless_freed(address: int) -> object | None:
 def bracket(function: Callable[..., Any], before: Callable[..., _T], after: Callable[[_T], object]) -> Any:
     """Return `function` wrapped in `before` and `after`, with no frame. `before` gets its arguments."""
 
+def freed_by(
+    groups: Sequence[list[Any]],
+    ours: Sequence[list[Any]],
+    natives: Sequence[list[Any]],
+    paths: Sequence[list[Any]],
+    *,
+    array_type: type | None,
+    barriers: list[tuple[tuple[type, ...], int]],
+    hidden: list[Any],
+    methods: list[Any],
+    native_types: tuple[type, ...],
+) -> list[tuple[int, int]]:
+    """Return the bytes that each group would free, and those of its largest object; see release.h.
+
+    It adds each group's `native_types` to `natives`, and the way to that object to `paths`.
+    """
+
+def garbage_among(
+    objects: list[Any],
+    found: list[Any],
+    *,
+    array_type: type | None,
+    barriers: list[tuple[tuple[type, ...], int]],
+    hidden: list[Any],
+) -> None:
+    """Append to `found` those of `objects` that nothing but that list, and others of them, refer to."""
+
+@final
+class HeapImage:
+    """Where the objects were, and how heavy the larger branches. It keeps none of them alive."""
+
+@final
+class Scales:
+    """Makes a search weigh all that it reaches, and return the branches that gained; see weighing.h."""
+
+    image: HeapImage
+    nbytes: list[int]
+    earlier: list[int]
+    fresh: list[int]
+    is_example: list[bool]
+    owners: bytes
+    """An int32 for each block: its branch, or -1 if no object has it, or -2 if a branch that was left out has."""
+
+    def __init__(
+        self,
+        *,
+        array_type: type | None,
+        methods: list[Any],
+        native_types: tuple[type, ...],
+        natives: dict[int, int],
+        earlier: HeapImage | None,
+        blocks: bytes | None,
+        watched: Iterable[int],
+        least: int,
+    ) -> None: ...
+
 def search(
     scope: int,
     targets: list[Any],
@@ -61,6 +117,8 @@ def search(
     array_type: type | None,
     mark: Watermark | None,
     tracked: list[Any] | None,
+    frames_in_order: bool,
+    scales: Scales | None,
 ) -> tuple[list[int], list[int], list[int], list[bool], list[int], list[int], bool]:
     """Fill `objects` with the nodes on the paths to the targets; see csrc/heap/search.h.
 

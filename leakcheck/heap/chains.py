@@ -7,7 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from leakcheck.heap import safe_read
-from leakcheck.heap.checker_refs import Own
+from leakcheck.heap.checker_refs import Objects, Own
+from leakcheck.heap.collector import array_type
 from leakcheck.heap.edges import LRU_CACHE, SEQUENCES, Edge, edges_from, unnamed
 from leakcheck.heap.search import Forest, Level
 from leakcheck.heap.stacks import module_of, outward, thread_name
@@ -128,7 +129,7 @@ class Chains(Own):
             return unaccounted if text == safe_read.describe(item) else f"{text}, {unaccounted}"
         return text
 
-    def _steps(self, node: int) -> list[tuple[int, str, bool]]:
+    def steps(self, node: int) -> list[tuple[int, str, bool]]:
         """Return (node, text, is_item) for each step that is shown."""
         if node in self._shown:
             return self._shown[node]
@@ -150,14 +151,14 @@ class Chains(Own):
 
     def line(self, node: int) -> str:
         """Return the one-line form of the chain to `node`."""
-        return "".join(text for _, text, _ in self._steps(node))
+        return "".join(text for _, text, _ in self.steps(node))
 
     def chain(self, node: int) -> Chain:
         skipped = self._depths[node] + 1 - _HEAD - _TAIL
         return Chain(
             [
                 Link(text, f"{skipped} more steps" if step == _GAP else self.target(step))
-                for step, text, _ in self._steps(node)
+                for step, text, _ in self.steps(node)
             ]
         )
 
@@ -167,13 +168,37 @@ class Chains(Own):
         The name ends at the first collection, and at an object whose insides are not the user's.
         """
         name, last = "", node
-        for step, text, is_item in self._steps(node):
+        for step, text, is_item in self.steps(node):
             if is_item:
                 break
             name, last = name + text, step
-            if self.forest.parents[step] >= 0 and safe_read.is_a(self.forest.objects[step], self._sealed):
+            if self.is_sealed(step):
                 break
         return name, last
+
+    def is_sealed(self, node: int) -> bool:
+        """Whether the insides of `node` are not the user's, as those of a mock or an exception are."""
+        return self.forest.parents[node] >= 0 and safe_read.is_a(self.forest.objects[node], self._sealed)
+
+    def mark(self, end: int, container: int) -> dict[str, Any]:
+        """Return the fields of a finding that point at `container` on the chain to `end`, if it is shown there."""
+        shown = [step for step, _, _ in self.steps(end)]
+        if container not in shown:
+            return {}
+        return {
+            "grows_at": shown.index(container),
+            "length": safe_read.length(self.forest.objects[container]),
+        }
+
+    def continued(self, node: int, path: Objects) -> Chain:
+        """Return the chain to `node`, and on along `path`, which starts with the object of `node`."""
+        longer, nodes = Forest(), self.path(node)
+        longer.objects = Objects([*(self.forest.objects[step] for step in nodes), *path[1:]])
+        longer.parents = list(range(-1, len(longer.objects) - 1))
+        longer.levels, longer.excess = [self.forest.levels[nodes[0]]], [self.forest.excess[nodes[0]]]
+        return Chains(longer, self._names, describe_with_arrays(self._describe)).chain(
+            len(longer.objects) - 1
+        )
 
     def enters_a_sequence(self, node: int) -> bool:
         """Whether the path to `node` leaves its holder by the index of a list, tuple or deque."""
@@ -184,3 +209,15 @@ class Chains(Own):
     def _sealed(self) -> tuple[type, ...]:
         mocks = safe_read.loaded_types("unittest.mock.NonCallableMock", "mock.mock.NonCallableMock")
         return (BaseException, types.TracebackType, types.GeneratorType, LRU_CACHE, *mocks)
+
+
+def describe_with_arrays(describe: Callable[[Any], str | None]) -> Callable[[Any], str | None]:
+    """Return a `describe` that also gives a NumPy array's type and shape."""
+
+    def described(item: Any) -> str | None:
+        if (array := array_type()) is None or not safe_read.is_a(item, array):
+            return describe(item)
+        dtype, shape = (vars(array)[name].__get__(item) for name in ("dtype", "shape"))
+        return f"{safe_read.type_name(item)} {dtype.name}[{safe_read.shorten(','.join(map(str, shape)))}]"
+
+    return described

@@ -1,5 +1,6 @@
 """Reading objects without running their code: no `__repr__`, `__getattr__`, `__class__` or property is called."""
 
+import collections
 import functools
 import sys
 from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
@@ -10,6 +11,7 @@ from leakcheck.heap.signals import reraise_from_handler
 
 MISSING: Any = object()
 _MAX_TEXT = 60
+COLLECTIONS = (list, dict, tuple, set, frozenset, collections.deque)
 
 is_a = _native.is_a
 
@@ -55,6 +57,12 @@ def attribute(item: object, name: str) -> Any:
         if value is not MISSING:
             return value
     return MISSING
+
+
+def length(item: object) -> int | None:
+    """Return how many items a built-in collection has, or None for anything else."""
+    base: Any = next((base for base in COLLECTIONS if is_a(item, base)), None)
+    return None if base is None else int(base.__len__(item))
 
 
 def read_member(descriptor: Any, item: object) -> Any:

@@ -14,7 +14,7 @@ from leakcheck.heap.marks import Mark
 from leakcheck.heap.safe_read import is_a
 from leakcheck.heap.stacks import module_of, other_stacks, outward
 
-_OWN_MODULES = ("leakcheck.heap.", "leakcheck.tf.", "leakcheck.engine.")
+_OWN_MODULES = ("leakcheck.heap.", "leakcheck.tf.", "leakcheck.engine.", "leakcheck.meters.")
 
 
 class Level(IntEnum):
@@ -52,6 +52,8 @@ class Query(Own):
         """Descriptors of native attributes that hold a reference which the collector may not be shown."""
         self.frame_level: Callable[[FrameType], Level] = lambda frame: Level.HELD
         """The level of a frame of this thread."""
+        self.frames_in_order = False
+        """Whether the outermost frame that leads to an object names it, and not the one with the shortest path."""
 
     def add_root(self, root: object, level: Level, name: str) -> None:
         """Start paths at `root`. The first word on an object stands.
@@ -105,7 +107,12 @@ def _add_frames(frames: Objects, query: Query, scope: Scope) -> None:
 
 
 def search(
-    targets: Objects, query: Query, scope: Scope, mark: Mark | None = None, wanted: tuple[type, ...] = ()
+    targets: Objects,
+    query: Query,
+    scope: Scope,
+    mark: Mark | None = None,
+    wanted: tuple[type, ...] = (),
+    scales: _native.Scales | None = None,
 ) -> Forest:
     """Find the paths to `targets` and to all instances of `wanted`, which need not be tracked by the collector."""
     scanner()  # raises where the heap cannot be held still
@@ -133,6 +140,8 @@ def search(
             array_type=array_type(),
             mark=None if mark is None else mark.watermark,
             tracked=tracked_objects() if scope is Scope.WHOLE else None,
+            frames_in_order=query.frames_in_order,
+            scales=scales,
         )
 
     try:

@@ -79,7 +79,7 @@ class Baseline:
         return cls(entries, stored.files, stored.unjudged, stored.root)
 
     def excuses(self, finding: Finding, test: str) -> bool:
-        entry = self.entries.get(finding.fingerprint)
+        entry = next(filter(None, map(self.entries.get, (finding.fingerprint, *finding.aliases))), None)
         if entry is None or finding.kind == "peak":  # a limit is the test's own demand
             return False
         return (

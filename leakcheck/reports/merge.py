@@ -21,11 +21,14 @@ class _Holder:
         self._findings = self._count = self._nbytes = 0
         self._objects, self._devices, self._sites = Counter[str](), Counter[str](), Counter[str]()
         self._tests: set[str] = set()
+        self._by_test = Counter[str]()
+        self._retained: dict[str, int] = {}
+        self._is_estimate = False
         self._shown = finding
         self.add(finding)
 
     def add(self, finding: Finding) -> None:
-        self._shown = min(self._shown, finding, key=lambda f: (-f.nbytes, -f.count, f.tests, f.chain))
+        self._shown = min(self._shown, finding, key=lambda f: (-f.size, -f.count, f.tests, f.chain))
         self._tests.update(finding.tests)
         self._findings += 1
         self._count += finding.count
@@ -33,6 +36,13 @@ class _Holder:
         self._objects.update(dict(finding.objects))
         self._devices.update(dict(finding.devices))
         self._sites.update(dict(finding.sites))
+        self._by_test.update(dict(finding.by_test))
+        self._is_estimate |= finding.is_estimate
+        if finding.retained is not None:
+            # The size of a leak's container includes what earlier tests of that process put there.
+            is_whole = finding.kind == "leak" and finding.grows_at is not None and not finding.excused_by
+            so_far = self._retained.get(key := "whole" if is_whole else "parts", 0)
+            self._retained[key] = max(so_far, finding.retained) if is_whole else so_far + finding.retained
 
     def finding(self) -> Finding:
         shown = replace(self._shown, tests=tuple(sorted(self._tests)))
@@ -45,6 +55,9 @@ class _Holder:
             objects=_largest_first(self._objects),
             devices=_largest_first(self._devices),
             sites=_largest_first(self._sites),
+            by_test=_largest_first(self._by_test),
+            retained=sum(self._retained.values()) if self._retained else None,
+            is_estimate=self._is_estimate,
         )
 
 

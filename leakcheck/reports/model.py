@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
-Kind = Literal["leak", "growth", "peak", "library", "first-use", "state", "live"]
+Kind = Literal["leak", "growth", "peak", "cycle", "library", "first-use", "state", "live"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 """The kinds of finding, most serious first."""
 
@@ -125,6 +125,27 @@ class Finding:
     is_appended: bool = False
     """Whether the holder is a sequence, which shows the leak of every test that adds to it."""
     excused_by: Literal["", "ignore", "baseline"] = ""
+    retained: int | None = None
+    """The bytes that letting go of the holder would give back, or None if that is unknown."""
+    is_estimate: bool = False
+    """Whether `retained` rests on a model of what native code keeps, or on sampled blocks."""
+    grows_at: int | None = None
+    """The index in `chain` of the container that grew, which is the link to change."""
+    length: int | None = None
+    """How many items that container has."""
+    branches: tuple[Chain, ...] = ()
+    """The ways to other parts of the holder that have many of its bytes. Each starts as `chain` does."""
+    aliases: tuple[str, ...] = ()
+    """Other fingerprints that excuse it: those of the shorter names that its holder has in other checks."""
+    by_test: tuple[tuple[str, int], ...] = ()
+    """In a suite's account, the bytes that each test left with it, largest first."""
+    process: str = ""
+    """The worker that it was found in, or nothing for the main process."""
+
+    @property
+    def size(self) -> int:
+        """What findings are ranked by."""
+        return self.nbytes if self.retained is None else self.retained
 
 
 @dataclass(frozen=True)
@@ -162,6 +183,54 @@ class Series:
 
 
 @dataclass(frozen=True)
+class Share:
+    """The part of a process's growth that one holder or cause has."""
+
+    name: str
+    row: Literal["python", "cache", "native", "pool", "unexplained"]
+    """Who has it: a Python holder, a native cache, other native code, an allocator, or nobody that can be named."""
+    nbytes: int
+    fingerprint: str = ""
+    """The finding that tells more, if there is one."""
+    levels: tuple[int, ...] = ()
+    """Its bytes at each of the account's positions, or nothing if it is known only at the end."""
+    note: str = ""
+    """A sentence, such as the way out of a share that has no finding."""
+
+
+@dataclass(frozen=True)
+class Account:
+    """What one process gained, and who has it. The shares add up to `end - start`, unless that is negative."""
+
+    start: int
+    peak: int
+    end: int
+    """Process memory: the resident bytes that no file backs."""
+    axis: Axis
+    process: str = ""
+    """The worker, or nothing for the main process."""
+    seconds: float = 0.0
+    shares: tuple[Share, ...] = ()
+    positions: tuple[float, ...] = ()
+    levels: tuple[int, ...] = ()
+    """Process memory at each position."""
+    labels: tuple[str, ...] = ()
+    """In a suite, the test that ended at each position."""
+    largest_tests: tuple[tuple[str, int], ...] = ()
+    """In a suite, the tests that added most, and how much."""
+    heap_gained: int | None = None
+    """How much more the allocators have handed out, where that was read."""
+    rate: float = 0.0
+    """Bytes a second, if it was still growing at the end."""
+    available: int | None = None
+    """How much more the machine or its container could give at the end."""
+
+    @property
+    def unexplained(self) -> int:
+        return sum(share.nbytes for share in self.shares if share.row == "unexplained")
+
+
+@dataclass(frozen=True)
 class ReportData:
     """The result of one check, or of many merged. `leakcheck.Report` adds the ways to show and save it."""
 
@@ -180,6 +249,16 @@ class ReportData:
     """Facts about the whole run, a sentence each, such as how a script ended."""
     is_census: bool = False
     """Whether it lists what is alive and judges nothing."""
+    accounts: tuple[Account, ...] = ()
+    """One for each process of a run that was followed over time."""
+    command: str = ""
+    started: str = ""
+    """The date and time, in ISO 8601."""
+    seconds: float = 0.0
+    is_partial: bool = False
+    """Whether it was written while the run went on. If it is the last one, the run was killed."""
+    running: tuple[str, ...] = ()
+    """In a partial report, the tests that were running."""
 
     def accepting(
         self, accepts: Callable[[Finding], bool], by: Literal["ignore", "baseline"]

@@ -10,6 +10,7 @@ from leakcheck.heap.safe_read import is_a
 from leakcheck.heap.signals import reraise_from_handler
 from leakcheck.tf import private
 from leakcheck.tf.functions import is_tf_function, tensor_text
+from leakcheck.tf.memory import exact
 from leakcheck.tf.private import need
 
 _NOUNS = ("tensor", "variable", "graph", "shape")
@@ -74,6 +75,12 @@ def size_of(item: Any) -> tuple[str, int]:
 
 def _buffer_of(item: Any, device: str) -> int:
     """Return what tells the memory of `item` from others'. tf.identity and tf.reshape share their input's."""
+    if (
+        type(item) is need("EagerTensor")
+        and not device.startswith("CPU")
+        and (native := exact.tensor_buffers())
+    ):
+        return next((address for _, address, *_ in native.of(item)), id(item))
     if type(item) is need("EagerTensor") and device.startswith("CPU"):  # elsewhere a view would be a copy
         try:
             return int(getattr(item, private.TENSOR_VIEW)().__array_interface__["data"][0])

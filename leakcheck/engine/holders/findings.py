@@ -1,14 +1,17 @@
 """Turns groups of survivors into findings, which are plain data."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from leakcheck.engine.holders.groups import Grouping, HolderGroup
 from leakcheck.engine.holders.hints import hint_for
+from leakcheck.engine.holders.retained import sizes_of
 from leakcheck.heap.checker_refs import Objects, Own
 from leakcheck.heap.holder_table import KnownHolder
 from leakcheck.reports.model import Finding, Kind, fingerprint_of
 from leakcheck.tf import ByteCounter, Weight, hints, noun, records_sites, site_of, size_of
+from leakcheck.tf.host import NativeCounter, graph_bytes
 
 _MAX_SITES, _MAX_TRACES = 20, 4  # more would not be read
 
@@ -21,19 +24,35 @@ class FindingBuilder(Own):
         self._scale = ByteCounter()
         self._warmed = warmed
 
-    def weigh(self, kind: Kind, holder: str, objects: Objects, shown: set[int]) -> Finding:
-        """Return a finding with the amounts filled in."""
+    def weigh(
+        self, kind: Kind, holder: str, objects: Objects, shown: set[int], *, with_size: bool = True
+    ) -> Finding:
+        """Return a finding with the amounts filled in, for objects that no Python container holds."""
         weight = self._scale.weigh(objects, shown)
-        return Finding(self._kind(kind, None), holder, fingerprint_of(holder), **_amounts(weight))
+        native = NativeCounter().weigh(objects) if with_size else None
+        retained = None if native is None or native.has_unknown else native.nbytes
+        kind = self._kind(kind, None)
+        return Finding(
+            kind, holder, fingerprint_of(holder), retained=retained, is_estimate=with_size, **_amounts(weight)
+        )
 
     def _kind(self, kind: Kind, row: KnownHolder | None) -> Kind:
         return "leak" if kind == "first-use" and self._warmed and not (row and row.is_replaced) else kind
 
-    def finding(self, grouping: Grouping, group: HolderGroup) -> Finding:
+    def findings(
+        self, grouping: Grouping, groups: list[HolderGroup], ours: Sequence[Objects] = ()
+    ) -> dict[HolderGroup, Finding]:
+        """Return each group's finding with its true size. The lists in `ours` keep nothing alive."""
+        ends = {group: largest_end(grouping, group) for group in groups}
+        sizes = sizes_of(grouping, ends, ours) if groups else {}
+        return {group: self.finding(grouping, group, end, **sizes[group]) for group, end in ends.items()}
+
+    def finding(self, grouping: Grouping, group: HolderGroup, end: int, **fields: Any) -> Finding:
+        """`end` is the node whose chain is shown."""
         objects, chains = grouping.forest.objects, grouping.chains
         members = Objects([objects[node] for node in group.targets()])
         weight = self._scale.weigh(members, {id(objects[node]) for node in group.chain_ends})
-        kind, end = self._kind(group.kind, group.row), largest_end(grouping, group)
+        kind = self._kind(group.kind, group.row)
         notes = []
         excess = grouping.forest.excess[end]
         if excess > 0 and grouping.counts_all and chains.roots[end] != end:
@@ -58,6 +77,7 @@ class FindingBuilder(Own):
             is_appended=chains.enters_a_sequence(end),
             excused_by="ignore" if group.ignored else "",
             **_amounts(weight),
+            **fields,
         )
 
 
@@ -80,6 +100,7 @@ def largest_end(grouping: Grouping, group: HolderGroup) -> int:
     objects = grouping.forest.objects
 
     def size(chain_end: int) -> int:
-        return sum(size_of(objects[node])[1] for node in group.chain_ends[chain_end])
+        members = [objects[node] for node in group.chain_ends[chain_end]]
+        return sum(graph_bytes(item) if noun(item) == "graph" else size_of(item)[1] for item in members)
 
     return max(group.chain_ends, key=size)

@@ -161,9 +161,11 @@ class Snapshot(Own):
             objects = part.forest.objects
             targets = [node for node in part.targets if id(objects[node]) not in skipped]
             found = self._attribute(part._replace(targets=targets), lambda item: True)
-            for group in found.groups:
-                if not all(is_empty_default_graph(objects[node]) for node in group.targets()):
-                    yield Holder(group.holder, group.ignored), builder.finding(found, group)
+            groups = [
+                g for g in found.groups if not all(is_empty_default_graph(objects[n]) for n in g.targets())
+            ]
+            for group, finding in builder.findings(found, groups).items():
+                yield Holder(group.holder, group.ignored), finding
         yield from (pair for pair in self.on_tapes(builder) if pair[0] not in taken)
 
     def on_tapes(self, builder: FindingBuilder) -> Iterator[tuple[Holder, Finding]]:
@@ -184,7 +186,7 @@ def _holding(
     members = Objects(objects[node] for group in groups for node in group.targets())
     ops = {node: n for group in groups for node in group.targets() if (n := op_count(objects[node]))}
     shown = {id(objects[node]) for group in groups for node in group.chain_ends}
-    total = builder.weigh("leak", groups[0].holder, members, shown)
+    total = builder.weigh("leak", groups[0].holder, members, shown, with_size=False)
 
     # The chain and the hint should show what is being added, not the largest thing that was always there.
     chain_ends = [(group, end, nodes) for group in groups for end, nodes in group.chain_ends.items()]
@@ -192,7 +194,7 @@ def _holding(
     growable = [(group, node, list[int]()) for group in groups for node in group.targets() if node in ops]
     group, end, nodes = (fresh or growable or chain_ends)[-1]
     example = replace(group, chain_ends={end: nodes})
-    told = FindingBuilder(warmed=True).finding(found, example)
+    told = FindingBuilder(warmed=True).finding(found, example, end)
     finding = replace(total, kind=told.kind, chain=told.chain, hint=told.hint)
     root = objects[found.chains.roots[end]]
     is_local = type(root) is FrameType and (is_framework(module_of(root)) or not size_of(objects[end])[0])

@@ -44,7 +44,7 @@ def verdict_on(
 
     # Shared bytes go to the first group that is weighed, so the leaks come first.
     groups = sorted((c for c in found.groups if not c.is_exempt), key=lambda c: (c.ignored, c.kind != "leak"))
-    findings = {group: builder.finding(found, group) for group in groups}
+    findings = builder.findings(found, groups)
     leaks = [group for group in groups if group.is_leak and group.row is None]
     for group, other in second_holders(found, leaks, found.query).items():
         notes = (*findings[group].notes, f"Also held by {other}")

@@ -9,12 +9,21 @@ from leakcheck.sizes import format_size
 MAX_FINDINGS = 20
 _MAX_LISTED = 5
 _MAX_NAME, _MAX_SENTENCE = 200, 1000
-_COLORS = {"leak": 31, "growth": 31, "peak": 31, "library": 33, "state": 33, "first-use": 36, "live": 36}
+_COLORS = {
+    "leak": 31,
+    "growth": 31,
+    "peak": 31,
+    "cycle": 31,
+    "library": 33,
+    "state": 33,
+    "first-use": 36,
+    "live": 36,
+}
 
 
 def ranked(findings: tuple[Finding, ...]) -> list[Finding]:
-    """Return the findings by kind, and within a kind the largest first."""
-    return sorted(findings, key=lambda f: (KINDS.index(f.kind), -f.nbytes, -f.count, f.holder))
+    """Return the findings by kind, and within a kind the largest first. Leaks and growth count as one kind."""
+    return sorted(findings, key=lambda f: (max(KINDS.index(f.kind), 1), -f.size, -f.count, f.holder, f.kind))
 
 
 def _listing(names: list[str]) -> str:
