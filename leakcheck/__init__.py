@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from leakcheck.decorators import (
         assert_no_device_growth,
         assert_no_gpu_growth,
+        assert_no_host_growth,
         assert_no_new_tensors,
         assert_peak_memory,
     )
@@ -32,6 +33,7 @@ __all__ = [
     "Report",
     "assert_no_device_growth",
     "assert_no_gpu_growth",
+    "assert_no_host_growth",
     "assert_no_new_tensors",
     "assert_peak_memory",
     "census",
@@ -53,6 +55,7 @@ _HOMES = {
     "Report": "reports.report",
     "assert_no_device_growth": "decorators",
     "assert_no_gpu_growth": "decorators",
+    "assert_no_host_growth": "decorators",
     "assert_no_new_tensors": "decorators",
     "assert_peak_memory": "decorators",
     "census": "engine.queries",

@@ -13,7 +13,13 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from leakcheck.engine.check.repeat import Repeats
 from leakcheck.engine.errors import Place, place_of
-from leakcheck.engine.keywords import DeviceKeywords, GrowthKeywords, PeakKeywords, TensorKeywords
+from leakcheck.engine.keywords import (
+    DeviceKeywords,
+    GrowthKeywords,
+    HostKeywords,
+    PeakKeywords,
+    TensorKeywords,
+)
 from leakcheck.engine.options import Options, with_options
 from leakcheck.engine.tensors import runners
 from leakcheck.engine.tensors.exemptions import Exemptions
@@ -36,7 +42,7 @@ class Assertion(Own):
     def __init__(self, name: str, base: Options, given: Mapping[str, object], keywords: type) -> None:
         self._name = name
         self._options = with_options(base, given, name, keywords.__annotations__)
-        self._asked_for_warmup = "warmup" in given and self._options.warmup > 0
+        self._asked_to_rerun = next((name for name in ("warmup", "repeat") if given.get(name)), "")
         self._blocks: list[tuple[Repeats, Exemptions]] = []
         if base.devices is not None:
             self._options = replace(self._options, devices=self._options.devices or base.devices)
@@ -98,9 +104,9 @@ class Assertion(Own):
         return wrapper
 
     def __enter__(self) -> None:
-        if self._asked_for_warmup:
+        if self._asked_to_rerun:
             raise TypeError(
-                f"`with {self._name}()` cannot run its block again, so it takes no warmup. "
+                f"`with {self._name}()` cannot run its block again, so it takes no {self._asked_to_rerun}. "
                 "Run the code once before the block, or decorate a function."
             )
         frame = sys._getframe(1)
@@ -218,6 +224,19 @@ def assert_no_device_growth(test: Any = None, /, **options: Any) -> Any:
     """
     base = Options(tensors=False, devices=("all",), warmup=1)
     return _apply(Assertion("assert_no_device_growth", base, options, DeviceKeywords), test)
+
+
+@overload
+def assert_no_host_growth(test: None = None, /, **options: Unpack[HostKeywords]) -> Assertion: ...
+@overload
+def assert_no_host_growth(test: _T, /, **options: Unpack[HostKeywords]) -> _T: ...
+def assert_no_host_growth(test: Any = None, /, **options: Any) -> Any:
+    """Fail if the process's heap grows on every call. As a `with` block, it judges Python holders alone.
+
+    Options: warmup (1 by default), repeat (3), tolerance ("10KiB" a call), fail_on, ignore, fresh_graph.
+    """
+    base = Options(tensors=False, host=True, warmup=1)
+    return _apply(Assertion("assert_no_host_growth", base, options, HostKeywords), test)
 
 
 def assert_peak_memory(limit: int | str, **options: Unpack[PeakKeywords]) -> Assertion:

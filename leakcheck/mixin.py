@@ -41,7 +41,9 @@ def is_exempt(test: object) -> bool:
 def _options_of(owner: object, name: str) -> Options:
     given = {option: getattr(owner, _PREFIX + option) for option in PARSERS}
     if given["warmup"] is None:
-        given["warmup"] = int(given["devices"] is not None)
+        given["warmup"] = int(given["devices"] is not None or given["host"] is True)
+    if given["tolerance"] is None:
+        del given["tolerance"]
     return with_options(Options(), given, name, PARSERS)
 
 
@@ -105,14 +107,18 @@ class LeakCheckMixin(_Base):  # type: ignore[valid-type,misc]
     """List it before the TestCase class. Set the options below as class attributes."""
 
     leakcheck_warmup: ClassVar[int | None] = None
-    """By default 0, or 1 with `leakcheck_devices`."""
+    """By default 0, or 1 with `leakcheck_devices` or `leakcheck_host`."""
     leakcheck_fail_on: ClassVar[str | Iterable[str]] = ("leak", "growth")
     leakcheck_ignore: ClassVar[str | Iterable[str]] = ()
     leakcheck_fresh_graph: ClassVar[bool] = True
     leakcheck_creation_sites: ClassVar[bool] = False
     leakcheck_devices: ClassVar[str | Iterable[str] | None] = None
     """Also check that bytes do not grow there: "GPU", "all" or names."""
-    leakcheck_tolerance: ClassVar[int | str] = 0
+    leakcheck_host: ClassVar[bool] = False
+    """Also check that the process's heap does not grow."""
+    leakcheck_repeat: ClassVar[int] = 3
+    leakcheck_tolerance: ClassVar[int | str | None] = None
+    """By default 0 on devices, and 10 KiB for the heap."""
     leakcheck_cleanup: ClassVar[bool] = True
     """After each test clear the Keras session, drop what it stored on `self` and free its garbage."""
 

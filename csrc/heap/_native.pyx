@@ -5,6 +5,7 @@ import gc
 import sys
 from types import FrameType, GetSetDescriptorType, MethodDescriptorType
 
+cimport cython
 from cpython.object cimport Py_TYPE, PyObject, PyTypeObject
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libcpp.unordered_map cimport unordered_map
@@ -374,6 +375,7 @@ cdef class HeapImage:
     cdef CHeapImage image
 
 
+@cython.no_gc  # or a search would take it for a holder of its own lists
 cdef class Scales:
     cdef SizeRules sizes
     cdef HeapImage before

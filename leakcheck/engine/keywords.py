@@ -20,6 +20,15 @@ class DeviceKeywords(GrowthKeywords, total=False):
     devices: object
 
 
+class HostKeywords(TypedDict, total=False):
+    warmup: int
+    repeat: int
+    tolerance: int | str
+    fail_on: str | Iterable[str]
+    ignore: str | Iterable[str]
+    fresh_graph: bool
+
+
 class PeakKeywords(TypedDict, total=False):
     devices: object
     tolerance: int | str

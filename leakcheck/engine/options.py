@@ -26,6 +26,11 @@ class Options:
     """Where bytes must not grow, or None."""
     peak_limit: int | None = None
     """With a limit, `devices` is where it holds, and growth is not judged."""
+    host: bool = False
+    """Whether the process's heap is checked, or in a long run whether native causes are named."""
+    host_tolerance: int = 10 * 2**10
+    """TensorFlow itself keeps up to 5 KiB for each new model that is fitted or traced."""
+    repeat: int = 3
     warmup: int = 0
     can_rerun: bool = True
     fail_on: frozenset[str] = DEFAULT_FAIL_ON
@@ -93,6 +98,12 @@ def parse_count(value: object, option: str, unit: str = "runs") -> int:
     return value
 
 
+def _parse_repeat(value: object, option: str) -> int:
+    if (count := parse_count(value, option)) == 0:
+        raise ValueError(f"{option} must be at least 1, or nothing would be measured")
+    return count
+
+
 def _parse_switch(value: object, option: str) -> bool:
     if not isinstance(value, bool):
         raise TypeError(f"{option} is True or False, not {value!r}")
@@ -107,6 +118,8 @@ PARSERS: dict[str, Callable[[Any, str], Any]] = {
     "creation_sites": _parse_switch,
     "devices": lambda value, option: None if value is None else parse_devices(value),
     "tolerance": parse_size,
+    "host": _parse_switch,
+    "repeat": _parse_repeat,
 }
 
 
@@ -116,4 +129,5 @@ def with_options(base: Options, given: Mapping[str, object], owner: str, allowed
         if name not in allowed:
             elsewhere = " assert_no_device_growth has it." if name in ("devices", "tolerance") else ""
             raise TypeError(f"{owner} has no option {name!r}.{elsewhere} {suggestion(name, allowed)}")
-    return replace(base, **{name: PARSERS[name](value, name) for name, value in given.items()})
+    options = replace(base, **{name: PARSERS[name](value, name) for name, value in given.items()})
+    return replace(options, host_tolerance=options.tolerance) if "tolerance" in given else options

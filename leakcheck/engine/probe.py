@@ -1,4 +1,4 @@
-"""What a check measures is a list of probes: tensors, device bytes, peaks."""
+"""What a check measures is a list of probes: tensors, device bytes, peaks, host memory."""
 
 import contextlib
 from typing import Any
@@ -32,6 +32,9 @@ class Probe(Own):
 
     def cancel(self) -> None:
         """Undo what `start` did. It may be called at any point, and any number of times."""
+
+    def close(self) -> None:
+        """End what lasts from run to run. It too may be called any number of times."""
 
     def paused(self) -> contextlib.AbstractContextManager[Any]:
         """Count nothing that happens inside."""

@@ -13,7 +13,7 @@ pytest_plugins = ["leakcheck.pytest_plugin.isolation.hooks"]
 
 _MARKERS = (
     "leakcheck(**options): check this test for leaks, with or without --leakcheck. Options: warmup, fail_on, "
-    "ignore, fresh_graph, creation_sites, devices, tolerance.",
+    "ignore, fresh_graph, creation_sites, devices, host, repeat, tolerance.",
     "no_leakcheck: exempt this test from --leakcheck, the mixin and a class decorator.",
 )
 

@@ -11,6 +11,7 @@ import pytest
 from leakcheck.engine import errors
 from leakcheck.engine.check import supervision
 from leakcheck.engine.check.one_run import Check
+from leakcheck.engine.check.repeat import Repeats
 from leakcheck.engine.options import PARSERS, Options, with_options
 from leakcheck.engine.tensors import runners
 from leakcheck.engine.tensors.exemptions import Exemptions
@@ -126,7 +127,7 @@ class Checker:
         try:
             test = supervision.current = self._test = _Test(item, self._settings)
             if test.options is not None:
-                test.check = Check(item.name, test.options, encloses=True)
+                test.check = Check(item.name, replace(test.options, host=False), encloses=True)
                 test.check.open()
         except (ImportError, TypeError, ValueError) as error:
             wrong = error
@@ -150,6 +151,8 @@ class Checker:
         __tracebackhide__ = True
         if (test := self._test) is None or (check := test.check) is None:
             return (yield)
+        if test.options is not None and test.options.host:
+            return (yield from _repeated_for_host(test, check))
         warmup = check.options.warmup
         for run in range(warmup + 1):
             check.warmed = run > 0
@@ -238,6 +241,27 @@ class Checker:
             teardown.leakcheck = message.pack(  # type: ignore[attr-defined]
                 item.nodeid, reports, fixtures, judged=was_checked, failed_a_check=test.failed_a_check
             )
+
+
+def _repeated_for_host(test: _Test, check: Check) -> Generator[None, None, None]:
+    """Call the test as `assert_no_host_growth` does, inside the check of its tensors."""
+    __tracebackhide__ = True
+    assert test.options is not None
+    item, (path, line, _) = test.item, test.item.reportinfo()
+    options = replace(
+        test.options, tensors=False, devices=None, can_rerun=True, warmup=test.options.warmup or 1
+    )
+    repeats, check.warmed = Repeats(item.name, options, (str(path), (line or 0) + 1)), True
+    try:
+        repeats.start()
+        yield
+        while test.passed and not getattr(item, "_excinfo", None):
+            if repeats.finish(Exemptions(getattr(item, "function", None))):
+                break
+            repeats.start()
+            item.runtest()
+    finally:
+        repeats.cancel()
 
 
 def _fail_or_warn(item: pytest.Item, verdict: ReportData, report: pytest.TestReport) -> bool:

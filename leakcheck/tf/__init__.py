@@ -15,7 +15,13 @@ from leakcheck.tf.holder_rules import (
     is_excused_with,
     row_by_name,
 )
-from leakcheck.tf.libraries import is_framework, is_library, library_namespaces
+from leakcheck.tf.libraries import (
+    is_framework,
+    is_library,
+    is_python_or_framework,
+    library_folders,
+    library_namespaces,
+)
 from leakcheck.tf.presence import Activity, is_imported, require_installed, unseen_framework
 from leakcheck.tf.sites import records_sites, site_of, start_sites, stop_sites
 from leakcheck.tf.state import FixtureState, StateWatch

@@ -2,6 +2,7 @@
 
 import functools
 import sys
+import tempfile
 from types import ModuleType
 
 from leakcheck.heap import safe_read
@@ -9,6 +10,19 @@ from leakcheck.heap.checker_refs import Objects
 from leakcheck.unpatched import SEPARATOR, STANDARD_LIBRARY
 
 FRAMEWORKS = ("tensorflow", "keras", "tf_keras", "tensorflow_probability")
+_HELPERS = (
+    "numpy",
+    "google",
+    "absl",
+    "optree",
+    "tree",
+    "wrapt",
+    "h5py",
+    "gast",
+    "_pytest",
+    "pluggy",
+    "leakcheck",
+)
 _INSTALLED = (f"{SEPARATOR}site-packages{SEPARATOR}", f"{SEPARATOR}dist-packages{SEPARATOR}")
 
 
@@ -18,13 +32,34 @@ def is_framework(module: object) -> bool:
 
 
 def is_library(module: str) -> bool:
-    """Whether the module of this name is part of Python, or was installed."""
+    """Whether the module of this name is part of Python, or was installed. A module of tests is not."""
+    if (last := module.rpartition(".")[2]).startswith("test_") or last.endswith(("_test", "_tests")):
+        return module.startswith("tensorflow.")
     path = (safe_read.attributes(sys.modules.get(module)) or {}).get("__file__")
     is_installed = type(path) is str and (
         path.startswith(STANDARD_LIBRARY) or any(f in path for f in _INSTALLED)
     )
     is_named = is_framework(module) or module.partition(".")[0] in ("leakcheck", *sys.builtin_module_names)
     return module != "__main__" and (is_installed or is_named)
+
+
+def is_python_or_framework(module: str) -> bool:
+    """Whether it is a module whose caches fill by themselves when a program first uses it."""
+    package = module.partition(".")[0]
+    return is_library(module) and (
+        is_framework(module) or package in sys.stdlib_module_names or package in _HELPERS
+    )
+
+
+def library_folders() -> list[str]:
+    """Return how the paths of the files begin that the user did not write. Installed tests are the user's."""
+    folders = {
+        f"{STANDARD_LIBRARY}{name}{end}" for name in sys.stdlib_module_names for end in (".py", SEPARATOR)
+    }
+    for folder in (entry for entry in sys.path if type(entry) is str and entry.endswith("-packages")):
+        folders.update(f"{folder}{SEPARATOR}{name}{SEPARATOR}" for name in (*FRAMEWORKS, *_HELPERS))
+    own = __file__.rpartition(f"tf{SEPARATOR}")[0]
+    return [own, f"{tempfile.tempdir or '/tmp'}{SEPARATOR}__autograph_generated_file", *sorted(folders)]
 
 
 def library_namespaces() -> Objects:

@@ -19,6 +19,7 @@ from leakcheck.heap.checker_refs import Own
 from leakcheck.heap.collector import UnmeasurableError
 from leakcheck.heap.marks import Mark, open_mark
 from leakcheck.reports.model import Finding, ReportData, Unmeasured
+from leakcheck.reports.render.text import ranked
 from leakcheck.tf import (
     FreshGraph,
     StateWatch,
@@ -176,11 +177,12 @@ class Check(Own):
             )
         return ReportData(
             self.subject,
-            tuple(findings),
+            tuple(ranked(tuple(findings))),
             tuple(excused),
             tuple(Unmeasured(self.subject, reason) for reason in reasons),
             tuple(usage for part in parts for usage in part.devices),
             fail_on=options.fail_on,
+            notes=tuple(note for part in parts for note in part.notes),
         )
 
     def _hand_over(self, verdict: TensorVerdict) -> None:

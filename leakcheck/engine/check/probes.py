@@ -31,4 +31,8 @@ def probes_for(options: Options) -> list[Probe]:
         from leakcheck.engine.bytes.growth import GrowthProbe
 
         probes.append(GrowthProbe(options))
+    if options.host:
+        from leakcheck.engine.host.probe import HostBlockProbe, HostGrowthProbe
+
+        probes.append((HostGrowthProbe if options.can_rerun else HostBlockProbe)(options))
     return probes

@@ -61,7 +61,12 @@ class Repeats(Own):
             if hasattr(self, "_check"):
                 self._check.cancel()
         finally:
+            self._close_probes()
             self._resume_enclosing_checks()
+
+    def _close_probes(self) -> None:
+        for probe in self._probes:
+            probe.close()
 
     def give_up(self, reason: str) -> None:
         """End without a verdict, and say why."""
@@ -94,7 +99,10 @@ class Repeats(Own):
         for probe in self._probes if options.can_rerun else ():
             if probe.wants_another_run:
                 self._only_confirms = self._done == 1 and all(each.was_quiet for each in self._probes)
-                return exemptions.has_failed()
+                if has_failed := exemptions.has_failed():
+                    self._close_probes()
+                return has_failed
+        self._close_probes()
         if report is not None or supervision.current is not None:
             self._announce(report or ReportData(self._subject, fail_on=options.fail_on))
         return True

@@ -113,6 +113,11 @@ def _from_chain_end(chains: Chains, path: list[int], nouns: set[str], warmed: bo
     return hints.for_kept_tensor(name)
 
 
+def hint_from_path(chains: Chains, path: list[int]) -> str | None:
+    """Return the way out of a mock, a cache or the like that lies on `path`."""
+    return next(_from_path(chains, [*path, path[-1]]), None)
+
+
 def hint_for(chains: Chains, end: int, nouns: set[str], *, warmed: bool) -> str:
     """`nouns` are the sorts of object that the holder keeps."""
     path = chains.path(end)

@@ -61,9 +61,7 @@ class HolderSearch(Own):
         ]
 
     def grouping(self, forest: Forest, query: KnownQuery, *, counts_all: bool = True) -> Grouping:
-        return Grouping(
-            forest, query, self.options, self._is_new, self.counted(forest), counts_all=counts_all
-        )
+        return Grouping(forest, query, self.options, self.is_new, self.counted(forest), counts_all=counts_all)
 
     def refine(self, forest: Forest, query: KnownQuery) -> Grouping:
         """Return the groups of a search of the whole heap, with no holder hidden behind an excused one."""
@@ -74,7 +72,7 @@ class HolderSearch(Own):
 
         return past_excuses(self.grouping(forest, query), search_again)
 
-    def _is_new(self, item: object) -> bool:
+    def is_new(self, item: object) -> bool:
         return item in self._new_composites and item not in self.excluded
 
     @cached_property

@@ -25,6 +25,10 @@ NEW_ATTRIBUTES = (
     "TensorFlow caches a kernel for each new value of an op's attribute, such as the alpha of leaky_relu. Keep to a "
     "few values, or compute the result with ops that take the value as a tensor."
 )
+ANY_KERNEL = (
+    "TensorFlow caches a kernel for each new variable name, each new shape of a tf.data pipeline and, after "
+    "tf.random.set_seed, each eager random op. Use fixed names and shapes, and draw numbers inside a tf.function."
+)
 XLA = (
     "XLA keeps what it compiles for each new function and each new shape, and never evicts. Use one model or "
     "function again and pad its inputs to a few shapes, or pass jit_compile=False."

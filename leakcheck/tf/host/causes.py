@@ -5,6 +5,7 @@ A stack says who made a block and not who holds it, so Python holders have to cl
 
 import functools
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -20,14 +21,18 @@ Role = Literal["cache", "native", "drip", "pool", "graph", "tensor", "python"]
 
 @dataclass(frozen=True, slots=True)
 class Cause:
+    """What some blocks are for, and the way out if they pile up."""
+
     holder: str
     role: Role
     hint: str
     bound: str = ""
     """A sentence, if the cache has a known cap."""
+    goes_with_graphs: bool = False
+    """Whether a traced function takes these bytes along when it is let go of."""
 
 
-KERNEL_CACHE = Cause("<kernel cache>", "cache", hints.NEW_ATTRIBUTES)
+KERNEL_CACHE = Cause("<kernel cache>", "cache", hints.NEW_ATTRIBUTES, goes_with_graphs=True)
 XLA_CACHE = Cause("<XLA cache>", "cache", hints.XLA)
 ONEDNN_CACHE = Cause(
     "<oneDNN cache>",
@@ -36,10 +41,10 @@ ONEDNN_CACHE = Cause(
     "It stops at about 1,000 shapes for each kind of op on each thread.",
 )
 LOOKUP_TABLES = Cause("<lookup tables>", "cache", hints.TABLES)
-FUNCTION_LIBRARY = Cause("<function library>", "cache", hints.NEW_FUNCTIONS)
+FUNCTION_LIBRARY = Cause("<function library>", "cache", hints.NEW_FUNCTIONS, goes_with_graphs=True)
 DRIPS = Cause("<TensorFlow's bookkeeping>", "drip", hints.DRIP)
 POOL = Cause("<CPU allocator's pool>", "pool", hints.POOL)
-GRAPHS = Cause("<graphs>", "graph", hints.GRAPH)
+GRAPHS = Cause("<graphs>", "graph", hints.GRAPH, goes_with_graphs=True)
 TENSORS = Cause("<tensors>", "tensor", hints.TENSOR)
 PYTHON_OBJECTS = Cause("<Python objects>", "python", hints.PYTHON)
 NUMPY_ARRAYS = Cause("<NumPy arrays>", "python", hints.PYTHON)
@@ -157,3 +162,9 @@ def counters() -> dict[str, int]:
             counts[LOOKUP_TABLES.holder] = resources.count(b"lookup::LookupInterface")
             counts[XLA_CACHE.holder] = sum(map(int, re.findall(rb"compile_count=(\d+)", resources)))
         return counts
+
+
+def cause_of_counter(risen: Collection[str]) -> Cause | None:
+    """Return the likeliest cause of growth, given the counters that rose. A table or a compilation adds kernels too."""
+    by_counter = (XLA_CACHE, LOOKUP_TABLES, FUNCTION_LIBRARY, replace(KERNEL_CACHE, hint=hints.ANY_KERNEL))
+    return next((cause for cause in by_counter if cause.holder in risen), None)

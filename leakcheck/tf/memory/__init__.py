@@ -2,6 +2,6 @@
 
 from leakcheck.tf.memory.cpu_statistics import prepare
 from leakcheck.tf.memory.names import parse_devices
-from leakcheck.tf.memory.runtime import is_tracing
+from leakcheck.tf.memory.runtime import is_running, is_tracing
 
-__all__ = ["is_tracing", "parse_devices", "prepare"]
+__all__ = ["is_running", "is_tracing", "parse_devices", "prepare"]

@@ -1,0 +1,62 @@
+"""Shares out what a process gained among its holders and causes, so that the account balances."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from leakcheck.engine.host.native_causes import NativeCause
+from leakcheck.reports.model import Finding, Share, fingerprint_of
+
+NOT_EXPLAINED = "not explained"
+_FREED = Share(
+    "freed heap", "pool", 0, note="It was freed, and the allocator has not given it back to the system."
+)
+_TOUCHED = Share(
+    "older buffers being written",
+    "pool",
+    0,
+    note="They were allocated earlier. The system gives a page memory only when it is first written.",
+)
+_MOST_SHARES = 12  # more cannot be told apart in a chart
+_ROWS = {"cache": "cache", "drip": "cache", "pool": "pool", "native": "native"}
+
+
+def holder_share(finding: Finding, nbytes: int, levels: Sequence[int] = ()) -> Share:
+    return Share(finding.holder, "python", nbytes, finding.fingerprint, tuple(levels))
+
+
+def cause_share(found: NativeCause, levels: Sequence[int] = ()) -> Share:
+    cause = found.cause
+    note = cause.hint if cause.role == "pool" else ""
+    row = _ROWS.get(cause.role, "python")
+    return Share(cause.holder, row, found.nbytes, fingerprint_of(cause.holder), tuple(levels), note)  # type: ignore[arg-type]
+
+
+def balanced(gain: int, shares: Iterable[Share], *, freed: int = 0, touched: int = 0) -> tuple[Share, ...]:
+    """Return shares that add up to `gain`, the rise of process memory. The last is what is not explained.
+
+    `freed` is how much more freed heap the allocator keeps, and `touched` how much of older buffers was written.
+    Holders can have more than the process gained, when they reuse freed heap or leave pages unwritten. All shares
+    are then scaled down alike.
+    """
+    named = sorted(
+        (share for share in shares if share.nbytes > 0), key=lambda share: (-share.nbytes, share.name)
+    )
+    if rest := named[_MOST_SHARES:]:
+        named[_MOST_SHARES:] = [
+            Share(f"{len(rest):,} smaller holders and causes", "python", sum(s.nbytes for s in rest))
+        ]
+    gain, total = max(gain, 0), sum(share.nbytes for share in named)
+    if total > gain:
+        named = [_scaled(share, gain / total) for share in named]
+    left = gain - sum(share.nbytes for share in named)
+    for share, most in ((_TOUCHED, touched), (_FREED, freed)):
+        if (nbytes := min(most, left)) > 0:
+            named.append(replace(share, nbytes=nbytes))
+            left -= nbytes
+    return (*(share for share in named if share.nbytes), Share(NOT_EXPLAINED, "unexplained", left))
+
+
+def _scaled(share: Share, factor: float) -> Share:
+    return replace(
+        share, nbytes=int(share.nbytes * factor), levels=tuple(int(n * factor) for n in share.levels)
+    )

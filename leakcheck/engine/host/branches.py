@@ -1,0 +1,294 @@
+"""Picks, from a weighed tree, the branches that are holders: the containers and attributes where bytes pile up."""
+
+import types
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from leakcheck.engine.holders.bounds import bound_of
+from leakcheck.engine.holders.naming import full_name, is_users_instance
+from leakcheck.engine.holders.query import KnownQuery
+from leakcheck.engine.host import hints as host_hints
+from leakcheck.heap import _native, safe_read
+from leakcheck.heap.chains import Chains, describe_with_arrays
+from leakcheck.heap.checker_refs import Own
+from leakcheck.heap.collector import array_type
+from leakcheck.heap.holder_table import KnownHolder
+from leakcheck.heap.search import Forest, Level
+from leakcheck.heap.stacks import module_of
+from leakcheck.reports.model import Finding, fingerprint_of
+from leakcheck.tf import (
+    HolderRules,
+    describe,
+    hints,
+    is_eager_tensor,
+    is_imported,
+    is_library,
+    is_python_or_framework,
+    is_trace,
+)
+
+_MANY_BRANCHES = 16  # a table in which so many entries grow is one holder, and not so many
+_MOST_STEPS = 4  # below the holder, enough to show what an entry is made of
+_MOST_TRACES = 4  # enough to show which argument differs
+_SIDE_BRANCH = 0.2  # a second branch is shown if it has this share of the holder's gain
+_SPREAD = 0.75  # a collection whose largest entry has less than this share of its bytes is where they pile up
+_PLAIN = (str, bytes, bytearray, int, float, *safe_read.COLLECTIONS)
+
+
+class Branch(NamedTuple):
+    """One holder in one weighing. `PythonHolder` explains the fields."""
+
+    node: int
+    address: int
+    finding: Finding
+    nbytes: int
+    gain: int
+    fresh: int
+    is_new: bool
+    is_exempt: bool
+    is_ignored: bool
+    is_cache: bool
+    is_in_library: bool
+    has_graphs: bool
+    is_opaque: bool
+
+
+class BranchPicker(Own):
+    """Goes down from each root for as long as the gain lies further down, in older containers or in attributes."""
+
+    def __init__(
+        self,
+        forest: Forest,
+        scales: _native.Scales,
+        query: KnownQuery,
+        least: int,
+        growing: Collection[int],
+        *,
+        has_image: bool,
+        is_new: Callable[[Any], bool],
+    ) -> None:
+        self._forest, self._scales, self._query = forest, scales, query
+        self._least, self._growing, self._has_image = least, growing, has_image
+        self._chains = Chains(forest, query.names, describe_with_arrays(describe))
+        self._rules = HolderRules(is_trace, set) if is_imported() else None
+        self._is_made_by_test = is_new
+        self._gains = scales.fresh
+        if has_image:
+            self._gains = [now - then for now, then in zip(scales.nbytes, scales.earlier, strict=True)]
+        self._below: list[list[int]] = [[] for _ in forest.parents]
+        self._tops: list[int] = []
+        for node, parent in enumerate(forest.parents):
+            is_top = parent < 0 or forest.levels[parent] != forest.levels[node]
+            (self._tops if is_top else self._below[parent]).append(node)
+        self._picked: set[int] = set()
+
+    def branches(self) -> list[Branch]:
+        return [branch for top in self._tops for branch in self._visit(top, top, None)]
+
+    def holder_of(self, node: int) -> int:
+        """Return the nearest picked node at or above `node`, or -1."""
+        while node >= 0 and node not in self._picked:
+            node = self._forest.parents[node]
+        return node
+
+    def _visit(self, node: int, shown: int, owner: int | None) -> Iterator[Branch]:
+        """`shown` is the last node that a chain shows. `owner` is that node if the table lists its attributes."""
+        item, edge = self._forest.objects[node], self._chains.edge(node)
+        children = [child for child in self._below[node] if not self._scales.is_example[child]]
+        if not edge.is_plumbing:
+            row = self._row_for(node, owner)
+            if row is not None or self._is_holder(node, children):
+                yield self._branch(node, [], row, owner)
+                return
+            shown, owner = node, node if self._rules and self._rules.traits(item)[1] else None
+        for child in children:
+            yield from self._visit(child, shown, owner)
+        if self._gains[node] - sum(self._gains[child] for child in children) >= self._least:
+            yield self._branch(shown, children, None, None, weighed=node)
+
+    def _row_for(self, node: int, owner: int | None) -> KnownHolder | None:
+        item = self._forest.objects[node]
+        if self._forest.parents[node] < 0:
+            return self._query.rows.get(id(item))
+        if owner is None or self._rules is None:
+            return None
+        name = self._chains.edge(node).text.removeprefix(".")
+        rows = self._rules.traits(self._forest.objects[owner])[1]
+        return next((row for row in rows if name in row.attributes or "*" in row.attributes), None)
+
+    def _is_holder(self, node: int, children: list[int]) -> bool:
+        item, is_new = self._forest.objects[node], self._forest.is_new
+        if not children or self._chains.is_sealed(node):
+            return True
+        if safe_read.length(item) is None:
+            is_whole = is_new[node] or self._is_made_by_test(item)
+            return self._is_composite(item) and (is_whole or not self._rules.traits(item)[1])  # type: ignore[union-attr]
+        if id(item) in self._growing or len(children) >= _MANY_BRANCHES or not self._has_image:
+            return True
+        further_down = sum(self._gains[child] for child in children if not is_new[child])
+        return self._gains[node] - further_down >= self._least
+
+    def _is_composite(self, item: object) -> bool:
+        rules = self._rules
+        return rules is not None and (rules.traits(item)[0] or rules.ends_a_chain(item))
+
+    def _way_down(self, node: int, left_out: Collection[int] = ()) -> list[int]:
+        """Return the nodes from `node` along the branch that has most of the new bytes."""
+        way, steps = [node], 0
+        objects, fresh = self._forest.objects, self._scales.fresh
+        while steps < _MOST_STEPS and not (len(way) > 1 and self._is_an_end(objects[way[-1]])):
+            if not (children := [child for child in self._below[way[-1]] if child not in left_out]):
+                break
+            way.append(max(reversed(children), key=lambda child: (fresh[child], self._gains[child])))
+            steps += not self._chains.edge(way[-1]).is_plumbing
+        while len(way) > 1 and self._chains.edge(way[-1]).is_plumbing:
+            way.pop()
+        return way
+
+    def _is_an_end(self, item: object) -> bool:
+        return self._is_composite(item) or (self._rules is not None and describe(item) is not None)
+
+    def _branch(
+        self,
+        node: int,
+        left_out: list[int],
+        row: KnownHolder | None,
+        owner: int | None,
+        weighed: int | None = None,
+    ) -> Branch:
+        """Describe the holder `node`. The bytes are those of `weighed`, without its children in `left_out`."""
+        forest, chains, scales = self._forest, self._chains, self._scales
+        weighed = node if weighed is None else weighed
+        self._picked.add(weighed)
+        nbytes, gain, fresh = (
+            amounts[weighed] - sum(amounts[child] for child in left_out)
+            for amounts in (scales.nbytes, self._gains, scales.fresh)
+        )
+        way = self._way_down(weighed, left_out)
+        items = [forest.objects[step] for step in way]
+        ends_here = self._is_composite(items[0]) or (row is not None and owner is not None)
+        if row is not None and owner is not None and self._is_a_function(forest.objects[owner]):
+            node = owner
+        finding = self._finding(node, node if ends_here else way[-1], way, row)
+        root_module = self._root_module(node)
+        is_users = any(is_users_instance(forest.objects[step]) for step in chains.path(way[-1])[1:])
+        is_in_library = not is_users and (root_module is None or is_library(root_module))
+        has_graphs = any(map(self._is_composite, items)) or row is not None
+        return Branch(
+            weighed,
+            id(forest.objects[weighed]),
+            replace(finding, is_estimate=has_graphs),
+            nbytes,
+            gain,
+            fresh,
+            forest.is_new[weighed],
+            is_exempt=forest.levels[node] == Level.EXEMPT,
+            is_ignored=forest.levels[node] == Level.IGNORED,
+            is_cache=is_in_library and (root_module is None or is_python_or_framework(root_module)),
+            is_in_library=is_in_library,
+            has_graphs=has_graphs,
+            is_opaque=not all(safe_read.is_a(item, (*_PLAIN, array_type() or str)) for item in items),
+        )
+
+    def _is_a_function(self, item: object) -> bool:
+        return self._rules is not None and self._rules.ends_a_chain(item)
+
+    def _root_module(self, node: int) -> str | None:
+        """Return the module that the chain starts in, or None if it starts in native code."""
+        root = self._chains.roots[node]
+        item = self._forest.objects[root]
+        if type(item) is types.FrameType:
+            return module_of(item)
+        if id(item) in self._query.names:
+            return "__main__"  # a fixture, or globals outside any module
+        if self._chains.is_native(root):
+            return None
+        restarts = [step for step in self._chains.path(node) if self._chains.edge(step).restarts]
+        namespace = self._forest.objects[restarts[-1]] if restarts else safe_read.attributes(item)
+        return safe_read.module_name(namespace or {})
+
+    def _finding(self, node: int, end: int, way: list[int], row: KnownHolder | None) -> Finding:
+        chains, objects = self._chains, self._forest.objects
+        holder = row.path if row is not None and not row.attributes else full_name(chains, node)
+        aliases = {fingerprint_of(chains.holder(end)[0])} - {fingerprint_of(holder)}
+        container = self._container_on(way) if end != node or safe_read.length(objects[node]) else node
+        finding = Finding(
+            "leak",
+            holder,
+            fingerprint_of(holder),
+            chains.chain(end),
+            aliases=tuple(aliases),
+            is_appended=chains.enters_a_sequence(end),
+            branches=self._side_branches(way) if end != node else (),
+            **chains.mark(end, container),
+        )
+        if row is not None:
+            return self._as_known(finding, row, objects[node])
+        if finding.length is not None:
+            entry = next((objects[step] for step in way if self._forest.parents[step] == container), None)
+            finding = replace(finding, count=finding.length, objects=((_noun(entry), finding.length),))
+        if bound := bound_of(chains, container):
+            return replace(finding, kind="live", notes=(bound,))
+        return replace(finding, hint=host_hints.for_holder(chains, container, end))
+
+    def _as_known(self, finding: Finding, row: KnownHolder, item: object) -> Finding:
+        excuse = (
+            self._rules.excuse(row, item, None, []) if self._rules and self._is_a_function(item) else None
+        )
+        if excuse is None or not excuse.traces:
+            return replace(finding, kind=row.kind, hint=hints.for_known_holder(row, "library", 0))
+        latest = excuse.traces[-_MOST_TRACES:]
+        return replace(
+            finding,
+            kind="library" if len(excuse.traces) > 1 and excuse.kind != "leak" else "first-use",
+            count=len(excuse.traces),
+            objects=(("graph", len(excuse.traces)),),
+            traces=latest,
+            notes=tuple(f"Traced for ({trace.arguments})" for trace in latest),
+            hint=hints.for_known_holder(row, "leak", len(excuse.traces)),
+        )
+
+    def _container_on(self, way: list[int]) -> int:
+        """With an image it is the holder. Without, it is the first collection in which the bytes are spread out."""
+        fresh, objects, chains = self._scales.fresh, self._forest.objects, self._chains
+        shown = [node for node in way if not chains.edge(node).is_plumbing] or way
+        if self._has_image or chains.is_sealed(way[0]):
+            return shown[0] if way[0] == shown[0] else self._forest.parents[way[0]]
+        pairs = pairwise(way)
+        spread = (
+            node
+            for node, child in pairs
+            if node in shown
+            and safe_read.length(objects[node])
+            and fresh[child] < _SPREAD * fresh[node]
+            and not _is_a_record(objects[node])
+        )
+        return next(spread, shown[0])
+
+    def _side_branches(self, way: list[int]) -> tuple[Any, ...]:
+        """Return the chains to the other fields of a record that have many of its bytes."""
+        fresh, found = self._scales.fresh, []
+        for node, taken in pairwise(way[1:]):
+            if (
+                safe_read.length(item := self._forest.objects[node]) is None
+                or _is_a_record(item)
+                or self._chains.edge(node).is_plumbing
+            ):
+                others = (
+                    c for c in self._below[node] if c != taken and fresh[c] >= _SIDE_BRANCH * fresh[node] > 0
+                )
+                found += [self._chains.chain(self._way_down(child)[-1]) for child in others]
+        return tuple(found)
+
+
+def _is_a_record(item: object) -> bool:
+    """Whether it is a small tuple or dict of fields, and not a collection that is added to."""
+    return safe_read.is_a(item, (tuple, dict)) and (safe_read.length(item) or 0) < _MANY_BRANCHES
+
+
+def _noun(entry: object) -> str:
+    if safe_read.is_a(entry, array_type() or ()):
+        return "array"
+    return "tensor" if is_imported() and is_eager_tensor(entry) else "item"

@@ -1,0 +1,169 @@
+"""The check that the process's heap does not grow."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import replace
+
+from leakcheck.engine.holders.query import KnownQuery
+from leakcheck.engine.host import readings
+from leakcheck.engine.host.python_holders import weigh_holders
+from leakcheck.engine.host.readings import Readings
+from leakcheck.engine.host.steady import FEWEST_RUNS, MOST_RUNS
+from leakcheck.engine.host.verdict import HostVerdict
+from leakcheck.engine.options import Options
+from leakcheck.engine.probe import Probe
+from leakcheck.engine.tensors.survivors import Survivors
+from leakcheck.heap import imports
+from leakcheck.heap.sizes import HeapImage
+from leakcheck.meters.hooks import HooksUnavailable, Recording, paused
+from leakcheck.reports.model import ReportData
+from leakcheck.tf import library_folders
+from leakcheck.tf.memory import is_running
+
+_SPARE_OBJECTS = (
+    2**12
+)  # CPython reuses up to about this many bytes of freed objects without asking its allocator
+
+
+class _HostProbe(Probe):
+    """What the checks of a function and of a block share: the recording of every block."""
+
+    claims_bytes = True
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        self._recording: Recording | None = None
+        self._why_no_hooks = ""
+
+    def _record(self) -> None:
+        try:
+            self._recording = self._recording or Recording(library_folders=library_folders())
+        except HooksUnavailable as reason:
+            self._why_no_hooks = str(reason)
+
+    def close(self) -> None:
+        if self._recording is not None:
+            self._recording.close()
+
+
+class HostGrowthProbe(_HostProbe):
+    """Fails a test that leaves more on the heap in every run.
+
+    The hooks' own totals clear most tests. From the first run that they do not, each gets a careful reading.
+    """
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        self._runs = 0
+        self._levels: dict[int, int] = {}
+        self._readings: Readings | None = None
+
+    def start(self, *, is_warm_up: bool) -> None:
+        super().start(is_warm_up=is_warm_up)
+        self._runs += 1
+        # The last warm-up shows what later runs replace. But recording TensorFlow's start takes seconds.
+        if not is_warm_up or (self._runs == self.options.warmup and is_running()):
+            self._record()
+        if not is_warm_up and self._readings is None and self._is_careful_throughout():
+            self._read(KnownQuery().add_known_holders(whole_heap=True))
+
+    def _is_careful_throughout(self) -> bool:
+        return self._recording is None or self.options.host_tolerance < _SPARE_OBJECTS
+
+    def _read(self, query: KnownQuery) -> None:
+        with paused():
+            readings.settle()
+            self._readings = self._readings or Readings(self.options, self._recording)
+            self._readings.take(query)
+
+    def finish(self, survivors: Survivors) -> ReportData | None:
+        repeats = self._runs - self.options.warmup
+        if repeats < 0:
+            return None
+        with paused():
+            survivors.collect()
+            self._record()
+            if self._readings or self._is_careful_throughout() or (self._has_gained() and repeats):
+                self._read(survivors.holder_search.query())
+            self.wants_another_run = repeats < self.options.repeat
+            return (
+                None
+                if self._readings is None or self.wants_another_run
+                else self._judge(self._readings, survivors)
+            )
+
+    def _has_gained(self) -> bool:
+        assert self._recording is not None
+        readings.clear_interpreter_caches()
+        before, self._levels = self._levels, self._recording.levels()
+        gain = sum(max(nbytes - before.get(site, 0), 0) for site, nbytes in self._levels.items())
+        return gain > self.options.host_tolerance
+
+    def _judge(self, taken: Readings, survivors: Survivors) -> ReportData | None:
+        changes, tolerance = taken.changes, self.options.host_tolerance
+
+        def verdict(some: list[readings.Change]) -> HostVerdict:
+            return HostVerdict(taken, some, self.options, self._why_no_hooks)
+
+        whole = verdict(changes)
+        is_decided = len(changes) >= FEWEST_RUNS and (
+            whole.growth > tolerance
+            or all(verdict([each]).growth <= tolerance for each in changes[-FEWEST_RUNS:])
+        )
+        self.wants_another_run = not is_decided and len(changes) < MOST_RUNS
+        return (
+            None
+            if self.wants_another_run
+            else _without_tensor_findings(whole.report(), survivors, self.options)
+        )
+
+
+class HostBlockProbe(_HostProbe):
+    """Fails a block that leaves bytes with a Python holder. One run cannot tell a native cache from a leak."""
+
+    _image: HeapImage | None = None
+
+    def start(self, *, is_warm_up: bool) -> None:
+        self._record()
+        imports.listen(_leave_out_import)
+        if self._recording is None:
+            self._image = weigh_holders(KnownQuery(), self.options, least=2**62).image
+
+    def cancel(self) -> None:
+        imports.stop_listening(_leave_out_import)
+
+    def finish(self, survivors: Survivors) -> ReportData | None:
+        tolerance, recording = self.options.host_tolerance, self._recording
+        with paused():
+            survivors.collect()
+            readings.clear_interpreter_caches()
+            if recording is not None and recording.live_bytes() <= tolerance and not survivors.alive():
+                return None
+            holders = weigh_holders(
+                readings.exempt_streams(survivors.holder_search.query()),
+                self.options,
+                least=max(tolerance // 8, 1),
+                earlier=self._image,
+                blocks=recording.blocks() if recording else None,
+                is_new=survivors.holder_search.is_new,
+            ).holders.values()
+        findings = [holder.after_one_run() for holder in holders if not holder.is_exempt]
+        leaked = sum(f.nbytes for f in findings if f.kind == "leak" and not f.excused_by)
+        shown = (
+            f for f in findings if (leaked if f.kind == "leak" else f.nbytes) > tolerance and f.nbytes > 0
+        )
+        return ReportData("", tuple(shown)).accepting(lambda finding: bool(finding.excused_by), "ignore")
+
+
+def _leave_out_import(module: str) -> Callable[[], None]:
+    stack = contextlib.ExitStack()
+    stack.enter_context(paused())
+    return stack.close
+
+
+def _without_tensor_findings(report: ReportData, survivors: Survivors, options: Options) -> ReportData:
+    """A holder that the check of tensors reports too is reported once."""
+    known = {finding.fingerprint for finding in survivors.verdict().findings} if options.tensors else set()
+    return replace(
+        report, findings=tuple(f for f in report.findings if known.isdisjoint((f.fingerprint, *f.aliases)))
+    )

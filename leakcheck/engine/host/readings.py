@@ -1,0 +1,105 @@
+"""A careful reading of the process's heap after one run of a test, and the changes from one to the next."""
+
+import sys
+from collections import Counter
+from dataclasses import dataclass, field
+
+from leakcheck.engine.holders.query import KnownQuery
+from leakcheck.engine.host.native_causes import Origin, Origins
+from leakcheck.engine.host.python_holders import PythonHolder, Weighing, weigh_holders
+from leakcheck.engine.options import Options
+from leakcheck.heap import collector
+from leakcheck.heap.checker_refs import Own
+from leakcheck.heap.search import Level
+from leakcheck.meters.heap_totals import heap_in_use
+from leakcheck.meters.hooks import Recording
+from leakcheck.tf import clear_caches
+from leakcheck.tf.host import counters
+from leakcheck.unpatched import time
+
+_LATE_FREES = 0.002  # seconds; TensorFlow's workers let go of an op's memory just after they report it done
+_SMALL_HOLDERS = 8  # holders down to this part of the tolerance are followed, since they add up
+
+
+@dataclass
+class Change:
+    """What one run added."""
+
+    holders: Counter[str] = field(default_factory=Counter)
+    native: Counter[Origin] = field(default_factory=Counter)
+    heap: int | None = None
+    """Without hooks: what the whole heap gained."""
+    counters: Counter[str] = field(default_factory=Counter)
+
+
+def clear_interpreter_caches() -> None:
+    """CPython's cache of attributes keeps names alive, which looks like a leak of 64 bytes an op."""
+    getattr(sys, "_clear_internal_caches" if sys.version_info >= (3, 13) else "_clear_type_cache")()
+
+
+def settle() -> None:
+    """Free all that can be freed. A full collection also empties CPython's lists of spare objects."""
+    clear_caches()
+    if collector.collect():
+        time.sleep(_LATE_FREES)
+        collector.collect()  # finalizers may have let go of more
+    clear_interpreter_caches()
+
+
+def exempt_streams(query: KnownQuery) -> KnownQuery:
+    """A test runner may keep what a test prints."""
+    for stream in (sys.stdout, sys.stderr):
+        if stream is not None:
+            query.add_root(stream, Level.EXEMPT, "<captured output>")
+    return query
+
+
+class Readings(Own):
+    """Each reading costs a full collection and a weighing of the heap."""
+
+    def __init__(self, options: Options, recording: Recording | None) -> None:
+        self.changes: list[Change] = []
+        self.holders: dict[str, PythonHolder] = {}
+        """Each holder as it was last seen."""
+        self.origins = None if recording is None else Origins(recording)
+        self.least = max(options.host_tolerance // _SMALL_HOLDERS, 1)
+        self._options, self._recording = options, recording
+        self._last: Weighing | None = None
+        self._native = Counter[int]()
+        self._heap: int | None = None
+        self._counters: dict[str, int] = {}
+
+    def take(self, query: KnownQuery) -> None:
+        """Call it under `paused`, after `settle`."""
+        heap, counts = None if self._recording else heap_in_use(), counters()
+        blocks = None if self._recording is None else self._recording.blocks()
+        last, known = self._last, self.holders
+        weighing = weigh_holders(
+            exempt_streams(query),
+            self._options,
+            least=self.least if last else sys.maxsize // 2,
+            earlier=last.image if last else None,
+            blocks=blocks,
+            watched=[address for holder in known.values() for address in holder.addresses],
+        )
+        native = Counter[int]()
+        for total in () if blocks is None else blocks.totals(weighing.claimed):
+            native[total.site] += total.nbytes
+        if last is not None:
+            change = Change(heap=None if heap is None or self._heap is None else heap - self._heap)
+            for name, holder in weighing.holders.items():
+                # A new object may have replaced another, so only its size at the last reading shows a gain.
+                earlier = known[name].nbytes if name in known else holder.nbytes - holder.gain
+                change.holders[name] = holder.nbytes - earlier if holder.is_new else holder.gain
+            if self.origins is not None:
+                sites = native.keys() | self._native.keys()
+                moved = ((site, native[site] - self._native[site]) for site in sites)
+                change.native = self.origins.totals(pair for pair in moved if pair[1])
+            change.counters = Counter(
+                {name: count - self._counters.get(name, 0) for name, count in counts.items()}
+            )
+            self.changes.append(change)
+            self.holders = {**known, **weighing.holders}
+        self._last, self._native, self._counters = weighing, native, counts
+        del last, blocks
+        self._heap = None if self._recording else heap_in_use()  # after our own allocations
