@@ -379,7 +379,8 @@ cdef class HeapImage:
 cdef class Scales:
     cdef SizeRules sizes
     cdef HeapImage before
-    cdef object kept, blocks, watched
+    cdef object kept, blocks
+    cdef vector[size_t] watched
     cdef uint64_t least
     cdef readonly HeapImage image
     cdef readonly list nbytes, earlier, fresh, is_example
@@ -393,7 +394,7 @@ cdef class Scales:
         for address, nbytes in natives.items():
             self.sizes.natives[<PyObject*><size_t>address] = nbytes
         self.kept = (array_type, methods, native_types)
-        self.before, self.blocks, self.watched, self.least = earlier, blocks, list(watched), least
+        self.before, self.blocks, self.watched, self.least = earlier, blocks, watched, least
 
     cdef int weigh(self, Search* search, vector[PathNode]& nodes) except -1:
         cdef vector[Branch] branches

@@ -10,7 +10,7 @@ from leakcheck.engine.holders.query import KnownQuery
 from leakcheck.engine.host.branches import Branch, BranchPicker
 from leakcheck.engine.options import Options
 from leakcheck.heap import collector
-from leakcheck.heap.checker_refs import Own
+from leakcheck.heap.checker_refs import Objects, Own
 from leakcheck.heap.search import Scope
 from leakcheck.heap.sizes import HeapImage, NativeSizes, weigh_heap
 from leakcheck.meters.hooks import Blocks, paused
@@ -112,6 +112,7 @@ def weigh_holders(
                 holder.by_label[label] += weight
         return Weighing(holders, scales.image, bytes(owner != -1 for owner in owners))
 
+    query.keep_out(Objects([weigh]))  # an argument of a call in flight looks as if native code held it
     with paused():
         return collector.undisturbed(weigh)
 
