@@ -58,6 +58,9 @@ class Ledger:
         is_still = not (self.movement.change.exact and (self._made or self._freed))
         return self.native == 0 and is_still and not self.movement.shared
 
+    def is_unclaimed(self, key: BufferKey) -> bool:
+        return key in self._unclaimed
+
     def claim(self, keys: Iterable[BufferKey]) -> int:
         """Return the bytes of those of these buffers that were gained and that nobody has claimed yet."""
         return sum(self._unclaimed.pop(key).nbytes for key in keys if key in self._unclaimed)
