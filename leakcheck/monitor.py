@@ -30,7 +30,8 @@ class Monitor:
     """Call `step()` once in each turn of a loop, and then `report()` or `check()`.
 
     As a context manager it checks when the block ends. `warmup` steps pass before the first sample. `devices`
-    names those whose bytes are followed; by default they are the GPUs, if there are any.
+    names those whose bytes are followed; by default they are the GPUs, if there are any. `host` hooks the
+    allocators, so that native causes are named too.
     """
 
     def __init__(
@@ -42,13 +43,14 @@ class Monitor:
         fail_on: str | Iterable[str] = DEFAULT_FAIL_ON,
         ignore: str | Iterable[str] = (),
         creation_sites: bool = False,
+        host: bool = False,
         **unknown: NoReturn,
     ) -> None:
         if not isinstance(name, str):
             raise TypeError(f"Monitor's first argument is a name for its report, not {type(name).__name__}")
         parse_count(warmup, "warmup", "steps")
         given = {"warmup": warmup, "devices": devices, "fail_on": fail_on, "ignore": ignore}
-        given["creation_sites"] = creation_sites
+        given |= {"creation_sites": creation_sites, "host": host}
         options = with_options(Options(), {**given, **unknown}, "Monitor", ("name", *given))
         require_installed()
         prepare(options.devices)
@@ -126,5 +128,6 @@ class Monitor:
             if kind is None:
                 announce(self.report(), (caller.f_code.co_filename, caller.f_lineno))
         finally:
+            self._sampler.close()
             if self._stop_sites:
                 self._stop_sites()

@@ -24,7 +24,7 @@ void Ledger::open(const std::shared_ptr<Account>& account) {
   accounts_.push_back(account);
   account->is_open = true;
   begin_epoch();
-  sites.library_folders = account->library_folders;
+  sites.set_library_folders(account->library_folders);
 }
 
 void Ledger::close(Account& account) {
@@ -35,7 +35,7 @@ void Ledger::close(Account& account) {
                   accounts_.end());
   if (accounts_.empty()) return;
   begin_epoch();
-  sites.library_folders = accounts_.back()->library_folders;
+  sites.set_library_folders(accounts_.back()->library_folders);
   if (blocks_.size() > after_thinning_ + kBlocksWorthThinning) thin();
   blocks_.shrink();
 }

@@ -38,10 +38,23 @@ bool begins_with(std::string_view text, std::string_view start) { return text.su
 
 }  // namespace
 
-bool Sites::is_library(std::string_view file) const {
-  return std::any_of(library_folders.begin(), library_folders.end(),
-                     [file](const std::string& folder) { return begins_with(file, folder); }) ||
-         begins_with(file, "<frozen ");
+void Sites::set_library_folders(std::vector<std::string> folders) {
+  folders.emplace_back("<frozen ");
+  std::sort(folders.begin(), folders.end());
+  auto is_inside = [](const std::string& outer, const std::string& inner) { return begins_with(inner, outer); };
+  folders.erase(std::unique(folders.begin(), folders.end(), is_inside), folders.end());
+  library_folders_ = std::move(folders);
+  for (std::string& file : library_files_) file.clear();
+}
+
+// It is asked about every frame of every recorded block.
+bool Sites::is_library(std::string_view file) {
+  std::string& recent = library_files_[reinterpret_cast<std::uintptr_t>(file.data()) * kGoldenRatio >> 56];
+  if (!file.empty() && recent == file) return true;
+  auto after = std::upper_bound(library_folders_.begin(), library_folders_.end(), file);
+  if (after == library_folders_.begin() || !begins_with(file, *--after)) return false;
+  recent = file;
+  return true;
 }
 
 Sites::Place Sites::place_of(void* frame) {

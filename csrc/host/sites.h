@@ -24,10 +24,10 @@ class Sites {
  public:
   // The site of an allocation that the calling thread is making.
   Site* here(const Caller& caller, bool is_python);
+  void set_library_folders(std::vector<std::string> folders);
   std::size_t size() const { return by_hash_.size(); }
 
   StackWalker stack;
-  std::vector<std::string> library_folders;
   bool reads_python = true;
 
  private:
@@ -37,11 +37,13 @@ class Sites {
   };
 
   Place place_of(void* frame);
-  bool is_library(std::string_view file) const;
+  bool is_library(std::string_view file);
   Site* intern(const std::uintptr_t* frames, std::size_t depth, const Place& place, bool is_python, bool must);
   void sweep();
 
   std::unordered_map<std::uint64_t, std::shared_ptr<Site>> by_hash_;
+  std::vector<std::string> library_folders_;  // sorted, and none inside another
+  std::string library_files_[256];            // the latest files that were found in them, by a hash
   std::size_t until_sweep_ = 0;
   std::uint32_t next_id_ = 0;
   Site* published_ = nullptr;  // the last that had a line of the user's

@@ -52,8 +52,8 @@ class Query(Own):
         """Descriptors of native attributes that hold a reference which the collector may not be shown."""
         self.frame_level: Callable[[FrameType], Level] = lambda frame: Level.HELD
         """The level of a frame of this thread."""
-        self.frames_in_order = False
-        """Whether the outermost frame that leads to an object names it, and not the one with the shortest path."""
+        self.frames_last: Callable[[FrameType], bool] | None = None
+        """If set, the outermost frame that leads to an object names it, and the frames that it picks come last."""
 
     def add_root(self, root: object, level: Level, name: str) -> None:
         """Start paths at `root`. The first word on an object stands.
@@ -104,6 +104,8 @@ def _add_frames(frames: Objects, query: Query, scope: Scope) -> None:
             (f, Level.NEVER if module_of(f).startswith(_OWN_MODULES) else Level.HELD) for f in stack
         )
     frames.reverse()  # a caller's local is a steadier name than the argument of whatever it is calling just now
+    if (is_last := query.frames_last) is not None:
+        frames.sort(key=lambda entry: is_last(entry[0]))
 
 
 def search(
@@ -140,7 +142,7 @@ def search(
             array_type=array_type(),
             mark=None if mark is None else mark.watermark,
             tracked=tracked_objects() if scope is Scope.WHOLE else None,
-            frames_in_order=query.frames_in_order,
+            frames_in_order=query.frames_last is not None,
             scales=scales,
         )
 

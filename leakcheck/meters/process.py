@@ -1,11 +1,17 @@
 """How much memory this process occupies, by the operating system's count."""
 
+import contextlib
 import mmap
 import sys
 
 import psutil
 
 from leakcheck.unpatched import read_file
+
+_CONTAINER_FILES = (
+    ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory.current"),
+    ("/sys/fs/cgroup/memory/memory.limit_in_bytes", "/sys/fs/cgroup/memory/memory.usage_in_bytes"),
+)
 
 
 def process_memory() -> int:
@@ -15,3 +21,19 @@ def process_memory() -> int:
     # psutil would read this with `open`, which a test may have mocked.
     _, resident, shared, *_ = map(int, read_file("/proc/self/statm").split())
     return (resident - shared) * mmap.PAGESIZE
+
+
+def mapped_memory() -> int:
+    """Return the private, writable bytes that are mapped. Writing to an untouched buffer does not raise it."""
+    if sys.platform != "linux":
+        return process_memory()
+    return int(read_file("/proc/self/statm").split()[5]) * mmap.PAGESIZE
+
+
+def available_memory() -> int:
+    """Return how much more the machine could give this process, or its container if that is less."""
+    room = [int(psutil.virtual_memory().available)]
+    for limit, used in _CONTAINER_FILES:
+        with contextlib.suppress(OSError, ValueError):  # there is no such group, or its limit is "max"
+            room.append(max(int(read_file(limit)) - int(read_file(used)), 0))
+    return min(room)

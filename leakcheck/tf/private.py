@@ -67,6 +67,8 @@ REGISTER_XLA_KERNELS = "_ZN10tensorflow13XlaOpRegistry26RegisterCompilationKerne
 
 OTHER_FRAMEWORKS = {"jax": "JAX", "torch": "PyTorch"}
 
+DATA_BUFFERS = (f"{_TF}.data.ops.cache_op.CacheDataset", f"{_TF}.data.ops.shuffle_op._ShuffleDataset")
+
 KERAS_CONFIG = "keras.src.backend.config"
 KERAS_STATE = "keras.src.backend.common.global_state"
 TF_KERAS_BACKEND = "tf_keras.src.backend"

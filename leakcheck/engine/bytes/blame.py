@@ -69,7 +69,9 @@ class Blame(Own):
 
     def claim(self, keys: set[BufferKey], *, passes: bool) -> Counter[str]:
         if passes:  # a buffer that a leak has claimed is not excused by sharing it
-            self.excused |= {key for key in keys if any(book.is_unclaimed(key) for book in self.ledgers.values())}
+            self.excused |= {
+                key for key in keys if any(book.is_unclaimed(key) for book in self.ledgers.values())
+            }
         return +Counter({device: ledger.claim(keys) for device, ledger in self.ledgers.items()})
 
     def charged(self, device: str) -> int:

@@ -18,7 +18,7 @@ def full_name(chains: Chains, node: int) -> str:
     """
     objects, name = chains.forest.objects, ""
     root = objects[chains.roots[node]]
-    is_unnamed = type(root) is types.FrameType and is_library(module_of(root))
+    is_unnamed = type(root) is types.FrameType and is_library_frame(root)
     above: object = None
     for step, text, is_item in chains.steps(node):
         item = objects[step] if step >= 0 else None
@@ -29,6 +29,10 @@ def full_name(chains: Chains, node: int) -> str:
             break
         above = item
     return name
+
+
+def is_library_frame(frame: types.FrameType) -> bool:
+    return is_library(module_of(frame))
 
 
 def is_users_instance(item: object) -> bool:

@@ -10,9 +10,11 @@ from dataclasses import replace
 from types import FrameType
 from typing import Any, NamedTuple
 
+from leakcheck.engine.holders.bounds import bound_of
 from leakcheck.engine.holders.excusing import past_excuses
 from leakcheck.engine.holders.findings import FindingBuilder
 from leakcheck.engine.holders.groups import Grouping, HolderGroup
+from leakcheck.engine.holders.naming import full_name, is_library_frame
 from leakcheck.engine.holders.query import KnownQuery
 from leakcheck.engine.holders.tape_holders import TapeContents, contents_of_tapes
 from leakcheck.engine.options import Options
@@ -22,7 +24,7 @@ from leakcheck.heap.checker_refs import Objects, Own
 from leakcheck.heap.search import Forest, Level, Scope, search
 from leakcheck.heap.stacks import module_of
 from leakcheck.heap.weakset import WeakObjects
-from leakcheck.reports.model import Finding
+from leakcheck.reports.model import Finding, fingerprint_of
 from leakcheck.tf import (
     is_empty_default_graph,
     is_framework,
@@ -52,6 +54,8 @@ class Holding(NamedTuple):
     """Whether its chain leads to something made since the last snapshot."""
     in_user_code: bool
     """Whether every snapshot sees it, and not only those that search the whole heap."""
+    bound: str = ""
+    """A sentence, if its container stops at a known size."""
     is_made_by_each_call: bool = False
     """Whether it is a local model or dataset, or a local of a library, and not a tensor that is added to."""
 
@@ -66,8 +70,19 @@ class _Part(NamedTuple):
 class Snapshot(Own):
     """It keeps every object alive, so drop it at once. It collects nothing, and any thread may take it."""
 
-    def __init__(self, options: Options, objects: Objects, ended_frames: Objects | None = None) -> None:
-        """`ended_frames` are those that an exception has left. They count as still running."""
+    def __init__(
+        self,
+        options: Options,
+        objects: Objects,
+        ended_frames: Objects | None = None,
+        growing: Collection[int] | None = None,
+    ) -> None:
+        """`ended_frames` are those that an exception has left. They count as still running.
+
+        In a long run, `growing` has the ids of the containers that are known to grow. Each is a holder of its own.
+        """
+        self._growing = growing
+        self._aliases: dict[str, str] = {}
         self._options = options
         self._parts: list[_Part] = []
         self.members: dict[Holder, set[int]] = {}
@@ -99,11 +114,10 @@ class Snapshot(Own):
             held = [node for node in forest.targets if forest.levels[node] == Level.HELD]
             return self._attribute(_Part(forest, query, held, False), lambda item: False)
 
-        return (
-            past_excuses(group(), group, known=False).forest
-            if self._options.ignore
-            else search(objects, query, scope)
-        )
+        if self._options.ignore:  # by the shortest paths, whose names `ignore` may have
+            past_excuses(group(), group, known=False)
+        query.frames_last = None if self._growing is None else is_library_frame
+        return search(objects, query, scope)
 
     def search_whole_heap(self) -> None:
         found = self._attribute_anywhere(self.rest)
@@ -141,17 +155,41 @@ class Snapshot(Own):
         for part in self._parts:
             found = self._attribute(part, is_new)
             by_holder: dict[Holder, list[HolderGroup]] = {}
-            for group in found.groups:
+            for group in self._split(found):
                 if row := row_by_name(group.holder):
                     group.row, group.kind, group.holder = row, row.kind, row.path
                 by_holder.setdefault(Holder(group.holder, group.ignored), []).append(group)
             for holder, groups in by_holder.items():
                 if holder not in result:
-                    result[holder] = _holding(found, groups, seen, builder, in_user_code=part.in_user_code)
+                    holding = _holding(found, groups, seen, builder, in_user_code=part.in_user_code)
+                    aliases = tuple(filter(None, [self._aliases.get(holder.name)]))
+                    result[holder] = holding._replace(finding=replace(holding.finding, aliases=aliases))
                     self.members[holder] = {id(found.forest.objects[n]) for c in groups for n in c.targets()}
         for holder, finding in self.on_tapes(builder):
             result[holder] = Holding(finding, 0, is_fresh=True, in_user_code=False)
         return result
+
+    def _split(self, found: Grouping) -> Iterator[HolderGroup]:
+        """Yield the groups, with one for each growing container that lies deeper than a holder's name goes."""
+        chains, objects, growing = found.chains, found.forest.objects, self._growing or ()
+        for group in found.groups:
+            by_container = {group.holder_node: group.chain_ends}
+            if growing and group.row is None and id(objects[group.holder_node]) not in growing:
+                by_container = {}
+                for end, nodes in group.chain_ends.items():
+                    inside = (
+                        node
+                        for node in chains.path(end)[:-1]
+                        if node > group.holder_node and id(objects[node]) in growing
+                    )
+                    by_container.setdefault(next(inside, group.holder_node), {})[end] = nodes
+            for node, ends in by_container.items():
+                if group.row is not None or (name := full_name(chains, node)) == group.holder:
+                    yield replace(group, chain_ends=ends)
+                else:
+                    self._aliases[name] = group.fingerprint
+                    ignored = group.ignored or self._options.ignores(fingerprint_of(name), name)
+                    yield replace(group, holder=name, holder_node=node, chain_ends=ends, ignored=ignored)
 
     def others(self, taken: Collection[Holder]) -> Iterator[tuple[Holder, Finding]]:
         """Yield what the holders not `taken` keep, with a model as one whole. Call `holdings` first."""
@@ -186,7 +224,7 @@ def _holding(
     members = Objects(objects[node] for group in groups for node in group.targets())
     ops = {node: n for group in groups for node in group.targets() if (n := op_count(objects[node]))}
     shown = {id(objects[node]) for group in groups for node in group.chain_ends}
-    total = builder.weigh("leak", groups[0].holder, members, shown, with_size=False)
+    total = builder.weigh("leak", groups[0].holder, members, shown)
 
     # The chain and the hint should show what is being added, not the largest thing that was always there.
     chain_ends = [(group, end, nodes) for group in groups for end, nodes in group.chain_ends.items()]
@@ -195,7 +233,15 @@ def _holding(
     group, end, nodes = (fresh or growable or chain_ends)[-1]
     example = replace(group, chain_ends={end: nodes})
     told = FindingBuilder(warmed=True).finding(found, example, end)
-    finding = replace(total, kind=told.kind, chain=told.chain, hint=told.hint)
+    mark = found.chains.mark(end, group.holder_node) if group.holder_node != end else {}
+    finding = replace(total, kind=told.kind, chain=told.chain, hint=told.hint, traces=told.traces, **mark)
     root = objects[found.chains.roots[end]]
     is_local = type(root) is FrameType and (is_framework(module_of(root)) or not size_of(objects[end])[0])
-    return Holding(finding, sum(ops.values()), bool(fresh), in_user_code, is_local)
+    return Holding(
+        finding,
+        sum(ops.values()),
+        bool(fresh),
+        in_user_code,
+        bound_of(found.chains, group.holder_node),
+        is_local,
+    )

@@ -38,9 +38,13 @@ def balanced(gain: int, shares: Iterable[Share], *, freed: int = 0, touched: int
     Holders can have more than the process gained, when they reuse freed heap or leave pages unwritten. All shares
     are then scaled down alike.
     """
-    named = sorted(
+    ranked = sorted(
         (share for share in shares if share.nbytes > 0), key=lambda share: (-share.nbytes, share.name)
     )
+    named = [share for share in ranked if share.row != "pool"]
+    pools = [
+        (share, share.nbytes) for share in ranked if share.row == "pool"
+    ]  # holders' tensors may lie in one
     if rest := named[_MOST_SHARES:]:
         named[_MOST_SHARES:] = [
             Share(f"{len(rest):,} smaller holders and causes", "python", sum(s.nbytes for s in rest))
@@ -49,9 +53,9 @@ def balanced(gain: int, shares: Iterable[Share], *, freed: int = 0, touched: int
     if total > gain:
         named = [_scaled(share, gain / total) for share in named]
     left = gain - sum(share.nbytes for share in named)
-    for share, most in ((_TOUCHED, touched), (_FREED, freed)):
+    for share, most in (*pools, (_TOUCHED, touched), (_FREED, freed)):
         if (nbytes := min(most, left)) > 0:
-            named.append(replace(share, nbytes=nbytes))
+            named.append(replace(_scaled(share, nbytes / most), nbytes=nbytes))
             left -= nbytes
     return (*(share for share in named if share.nbytes), Share(NOT_EXPLAINED, "unexplained", left))
 

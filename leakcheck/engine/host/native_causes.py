@@ -56,7 +56,7 @@ class NativeCause:
             nbytes=self.nbytes,
             hint=cause.hint,
             notes=(*notes, *filter(None, [cause.bound])),
-            sites=tuple((_relative(line), 1) for line, _ in (+lines).most_common(_MAX_LINES)),
+            sites=tuple((relative(line), 1) for line, _ in (+lines).most_common(_MAX_LINES)),
             retained=self.nbytes if retained is None else retained,
             is_estimate=is_estimate,
         )
@@ -117,7 +117,7 @@ def by_cause(amounts: Mapping[Origin, int]) -> list[NativeCause]:
     return sorted(causes.values(), key=lambda each: (-each.nbytes, each.cause.holder))
 
 
-def _relative(line: str) -> str:
+def relative(line: str) -> str:
     try:
         return line.removeprefix(system.getcwd() + SEPARATOR)
     except FileNotFoundError:  # the test removed its working directory

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from leakcheck.engine.holders.naming import is_library_frame
 from leakcheck.engine.holders.query import KnownQuery
 from leakcheck.engine.host.branches import Branch, BranchPicker
 from leakcheck.engine.options import Options
@@ -88,7 +89,7 @@ def weigh_holders(
     """
 
     def weigh() -> Weighing:
-        query.frames_in_order = True
+        query.frames_last = is_library_frame
         if user_code_only:
             query.keep_out(library_namespaces())
         forest, scales = weigh_heap(

@@ -1,5 +1,6 @@
 """The samples of a long run, as plain numbers."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
@@ -45,6 +46,20 @@ class Track:
         self.moments.append(moment)
         self.values.append(value)
 
+    def at(self, moment: Moment) -> int:
+        """Return the last value that was read by `moment`, or else 0."""
+        index = bisect_right(self.moments, moment.clock, key=lambda each: each.clock)
+        return self.values[index - 1] if index else 0
+
+    def without_end(self, end: Moment) -> "Track":
+        """Return it without the last samples, if it fell in those only because the program was ending."""
+        track, values = Track(), self.values
+        ending = bisect_left(self.moments, end.clock * (1 - GRACE), key=lambda each: each.clock)
+        falls = (i for i in range(max(ending, 1), len(values)) if 2 * values[i] < values[i - 1] + values[0])
+        count = next(falls, len(values))
+        track.moments, track.values = self.moments[:count], values[:count]
+        return track
+
     def trend(self, noise: float = 0) -> Trend:
         return trend_of([moment.clock for moment in self.moments], self.values, noise=noise)
 
@@ -79,7 +94,9 @@ class HolderHistory:
         self.ops.add(moment, holding.ops if holding else 0)
         if holding and self.holding.is_fresh and not (holding.is_fresh or holding.ops > self.holding.ops):
             told = self.holding.finding
-            finding = replace(holding.finding, kind=told.kind, chain=told.chain, hint=told.hint)
+            finding = replace(
+                holding.finding, kind=told.kind, chain=told.chain, hint=told.hint, grows_at=told.grows_at
+            )
             holding = holding._replace(finding=finding, is_fresh=True)
         self.holding = holding or self.holding
 

@@ -4,8 +4,12 @@ from dataclasses import replace
 
 from leakcheck.engine.errors import reason_for
 from leakcheck.engine.holders.snapshot import Holder, Holding, Snapshot
+from leakcheck.engine.host.readings import settle
 from leakcheck.engine.options import Options
 from leakcheck.engine.sampling.history import History, Moment
+from leakcheck.engine.sampling.host_history import HostHistory
+from leakcheck.engine.sampling.host_verdict import HostRunVerdict
+from leakcheck.engine.sampling.phases import Phases
 from leakcheck.engine.sampling.renaming import Members, renamed
 from leakcheck.engine.sampling.schedule import Pace, Schedule
 from leakcheck.engine.sampling.totals import MemoryTotals
@@ -14,10 +18,14 @@ from leakcheck.engine.sampling.verdict import LongRunVerdict
 from leakcheck.heap import collector
 from leakcheck.heap.checker_refs import Objects, Own
 from leakcheck.heap.weakset import WeakObjects
+from leakcheck.meters.hooks import paused
+from leakcheck.meters.process import available_memory, process_memory
 from leakcheck.reports.model import Axis, ReportData, Unmeasured
 from leakcheck.reports.render.numbers import format_count
 from leakcheck.tf import clear_caches, is_imported, op_count, tracked, unseen_framework
 from leakcheck.unpatched import time
+
+_MOVED, _BUSY_SECONDS = 2**16, 0.003  # in one tick; a server that only polls for requests stays below both
 
 
 class Sampler(Own):
@@ -40,6 +48,21 @@ class Sampler(Own):
         self._library_rises = 0
         self._members: Members = {}
         self._failure = ""
+        self._host = HostHistory(options, is_exact=pace.settles)
+        self._phases = Phases()
+        self._peak = self._level = 0
+        self._busy_seconds, self._started = 0.0, time.perf_counter()
+
+    def close(self) -> None:
+        """Take the allocator hooks out. The samples so far can still be judged."""
+        self._host.close()
+
+    def read_level(self, moment: Moment) -> bool:
+        """Note the peak. Return whether other threads have computed, or memory has moved, since the last call."""
+        level, busy = process_memory(), time.process_time() - time.thread_time()
+        is_active = abs(level - self._level) >= _MOVED or busy - self._busy_seconds >= _BUSY_SECONDS
+        self._peak, self._level, self._busy_seconds = max(self._peak, level), level, busy
+        return is_active
 
     def sample(self, moment: Moment) -> None:
         if is_imported():
@@ -50,15 +73,21 @@ class Sampler(Own):
                 self.schedule.sample_cost.note(moment.clock, 0.1)
 
     def _take(self, moment: Moment, ended_frames: Objects, *, is_last: bool) -> Snapshot:
+        with paused():
+            return self._take_unrecorded(moment, ended_frames, is_last=is_last)
+
+    def _take_unrecorded(self, moment: Moment, ended_frames: Objects, *, is_last: bool) -> Snapshot:
         if self._pace.settles:
-            clear_caches()
-            collector.collect()
+            settle()
         levels = self._totals.read(settle=self._pace.settles)
         started = time.thread_time()
+        self._phases.note(moment)
+        counts = self._history.objects.values
+        self._host.add(moment, has_new_tensors=counts[-1:] > counts[-2:-1], is_last=is_last)
         types = tracked().sampled
         everything = collector.instances(types + tracked().composites)
         objects = Objects(item for item in everything if issubclass(type(item), types))
-        snapshot = Snapshot(self._options, objects, ended_frames)
+        snapshot = Snapshot(self._options, objects, ended_frames, self._host.growing)
         ops = sum(map(op_count, snapshot.rest))
         unknown = Objects(item for item in snapshot.rest if item not in self._searched)
         is_unchanged = not unknown and ops == self._searched_ops
@@ -112,20 +141,39 @@ class Sampler(Own):
         ended_frames: Objects | None = None,
     ) -> ReportData:
         """Take a sample and judge the run so far. `advice` says how to get more samples."""
+        return self._judge(subject, moment, lists_all, advice, ended_frames or Objects())
+
+    def interim(self, subject: str, moment: Moment) -> ReportData:
+        """Judge the samples so far, and take none."""
+        return self._judge(subject, moment, False, "It has not run for long enough.", None)
+
+    def _judge(
+        self, subject: str, moment: Moment, is_over: bool, advice: str, ended_frames: Objects | None
+    ) -> ReportData:
         report = ReportData(subject, fail_on=self._options.fail_on, checked=0)
-        if not is_imported():
-            reason = unseen_framework() or "It never imported TensorFlow."
+        if not is_imported() or (ended_frames is None and not self.sample_count):
+            reason = advice if is_imported() else unseen_framework() or "It never imported TensorFlow."
             return replace(report, unmeasured=(Unmeasured(subject, reason),))
         try:
-            if lists_all:  # the program is over, and what these caches hold is nothing to it
+            if is_over:  # what these caches hold is nothing to the program now
                 clear_caches()
-            snapshot = self._take(moment, ended_frames or Objects(), is_last=True)
-            if lists_all:
-                for past in self._history.holders.values():
-                    past.end_with_program(moment)
-            run = LongRunVerdict(self._history, self._axis, self._options)
+            snapshot = None if ended_frames is None else self._take(moment, ended_frames, is_last=True)
+            for past in self._history.holders.values() if is_over else ():
+                past.end_with_program(moment)
+            run = LongRunVerdict(self._history, self._axis, self._options, self._phases)
+            host = HostRunVerdict(
+                self._host,
+                self._axis,
+                self._options,
+                self._phases,
+                list(run.growing.values()),
+                moment if is_over else None,
+            )
             settled = self._totals.readers if self._pace.settles else None
-            report = run.report(subject, snapshot.others(run.growing), lists_all=lists_all, settled=settled)
+            others = () if snapshot is None else snapshot.others(run.growing)
+            report = run.report(subject, others, lists_all=is_over, settled=settled, host=host)
+            seconds = moment.shown if self._axis == "second" else time.perf_counter() - self._started
+            report = replace(report, accounts=(host.account(self._peak, seconds, available_memory()),))
         except Exception as error:
             return replace(report, unmeasured=(Unmeasured(subject, reason_for(error)),))
         gaps = [*filter(None, [unseen_framework()]), *self._totals.gaps]
@@ -140,7 +188,7 @@ class Sampler(Own):
                 for holder in run.rising
                 if not holder.ignored and holder.name not in run.undecided()
             ]
-        return replace(report, unmeasured=tuple(Unmeasured(subject, gap) for gap in gaps))
+        return replace(report, unmeasured=(*report.unmeasured, *(Unmeasured(subject, gap) for gap in gaps)))
 
 
 def _size(holdings: dict[Holder, Holding]) -> int:

@@ -1,6 +1,5 @@
-"""The totals of bytes that a sample reads: on each device, and in the whole process."""
+"""The bytes in use on each device, as a sample reads them."""
 
-from leakcheck.meters.process import process_memory
 from leakcheck.tf.memory import names, runtime, selection, settling
 from leakcheck.tf.memory.meter import Meter
 
@@ -35,8 +34,7 @@ class MemoryTotals:
         if settle and meters:
             settling.drain(meters)
             settling.wait(meters, quiet=0.002, limit=0.1)
-        levels = {meter.device: _requested(meter) if settle else meter.in_use() for meter in meters}
-        return {**levels, PROCESS: process_memory()}
+        return {meter.device: _requested(meter) if settle else meter.in_use() for meter in meters}
 
 
 def _requested(meter: Meter) -> int:

@@ -5,24 +5,26 @@ from dataclasses import replace
 
 from leakcheck.engine.holders.snapshot import Holder
 from leakcheck.engine.options import Options
-from leakcheck.engine.sampling.history import TEMPORARIES, History, HolderHistory, Track
+from leakcheck.engine.sampling.history import History, HolderHistory, Track
+from leakcheck.engine.sampling.host_verdict import HostRunVerdict
+from leakcheck.engine.sampling.phases import Phases
 from leakcheck.engine.sampling.totals import PROCESS
 from leakcheck.engine.sampling.trend import MIN_RISES, Trend
-from leakcheck.reports.model import Axis, Finding, Rate, ReportData, Series, Unit, fingerprint_of
+from leakcheck.meters.reading import CHUNK
+from leakcheck.reports.model import Axis, Finding, Rate, ReportData, Series, Unit, Unmeasured, fingerprint_of
 from leakcheck.reports.render.numbers import format_count, format_number
 from leakcheck.reports.render.text import ranked
 from leakcheck.sizes import format_size
 from leakcheck.tf import hints
 
-_DEVICE_OVERHEAD, _PROCESS_OVERHEAD = 256, 2048  # what each tensor may take besides its elements
 _DEVICE_NOISE = 2**20  # of a level that counts whole chunks, or is read while work is in flight
-_PROCESS_NOISE = 2 * 2**20
 
 
 class LongRunVerdict:
     """Judges the history of a long run, holder by holder."""
 
-    def __init__(self, history: History, axis: Axis, options: Options) -> None:
+    def __init__(self, history: History, axis: Axis, options: Options, phases: Phases) -> None:
+        self._phases = phases
         self._history = history
         self._axis = axis
         self._options = options
@@ -32,7 +34,9 @@ class LongRunVerdict:
         self.rising = [
             holder
             for holder, past in history.holders.items()
-            if holder not in self.growing and past.is_still_rising(counts_steps=axis != "second")
+            if holder not in self.growing
+            and not past.holding.bound
+            and past.is_still_rising(counts_steps=axis != "second")
         ]
         """The holders that began to rise too late to be judged."""
 
@@ -44,6 +48,9 @@ class LongRunVerdict:
         if track is past.nbytes and past.holding.is_made_by_each_call:
             return None  # a search that tries ever larger models has a larger one in each call
         notes = [f"It has {format_count(track.values[-1], 'op')}."] if track is past.ops else []
+        notes += [f"Traced for ({trace.arguments})" for trace in finding.traces]
+        if past.holding.bound:
+            finding, notes = replace(finding, kind="live", hint=""), [past.holding.bound]
         if past.is_gone:
             notes.append(f"These are the amounts at {self._when(track, -1)}. It was let go before the end.")
         count = (past.ops if track is past.ops else past.count).slope(trend)
@@ -71,6 +78,7 @@ class LongRunVerdict:
             gain = track.values[trend.last] - track.values[trend.first]
             noun = "op" if track is past.ops else "object"
             gained = f"gained {format_size(gain) if track is past.nbytes else format_count(gain, noun)}"
+            gained += self._phases.during(track.moments[trend.first + 1 : trend.last + 1])
             if holder in self.rising:
                 yield holder, f"{gained}, and was still rising at the end."
             elif trend.last < len(track.values) - 1:
@@ -104,16 +112,19 @@ class LongRunVerdict:
         *,
         lists_all: bool,
         settled: dict[str, str] | None,
+        host: HostRunVerdict,
     ) -> ReportData:
         """`others` are the holders not `growing`. Unless `lists_all`, only those that grew are listed.
 
         `settled` has each device's reader, if every sample collected garbage and waited for devices.
         """
-        entries = [(holder.ignored, finding) for holder, finding in self.growing.items()]
+        entries = [(holder.ignored, host.sized(finding)) for holder, finding in self.growing.items()]
         series = [one for holder, f in self.growing.items() for one in self._series(holder, f.fingerprint)]
         plateaus = dict(self._plateaus(MIN_RISES if lists_all else 2))
         for whole, finding in others:
-            parts = [part for part in plateaus if f"{part.name}.".startswith(f"{whole.name}.")]
+            parts = [
+                part for part in plateaus if f"{part.name}.".startswith((f"{whole.name}.", f"{whole.name}["))
+            ]
             notes = tuple(f"{'It' if part == whole else part.name} {plateaus.pop(part)}" for part in parts)
             if parts or lists_all:
                 entries.append((whole.ignored, replace(finding, kind="live", hint="", notes=notes)))
@@ -121,31 +132,43 @@ class LongRunVerdict:
 
         objects = self._history.objects
         series.append(objects.series("objects", "objects", self._axis, self._trend_of_objects()))
-        explained, remarks = list(self.growing.values()), []
-        for name, track in sorted(self._history.levels.items(), key=lambda item: item[0] == PROCESS):
-            is_exact = settled is not None and settled.get(name) == "exact"
-            trend = track.trend(_PROCESS_NOISE if name == PROCESS else 0 if is_exact else _DEVICE_NOISE)
+        for finding in host.findings:
+            if settled is not None:  # such growth used to be reported as that of process memory
+                finding = replace(finding, aliases=(*finding.aliases, fingerprint_of(PROCESS)))
+            is_ignored = self._options.ignores_finding(finding) or (
+                settled is not None and self._options.ignores("", PROCESS)
+            )
+            entries.append((is_ignored or bool(finding.excused_by), finding))
+        series += host.series
+        for name, track in self._history.levels.items():
+            trend = track.trend(0 if settled is not None and settled.get(name) == "exact" else _DEVICE_NOISE)
             series.append(track.series(name, "bytes", self._axis, trend))
-            overhead = _PROCESS_OVERHEAD if name == PROCESS else _DEVICE_OVERHEAD
-            excess = _unexplained(track.slope(trend), explained, overhead) if trend.name == "growing" else 0
-            if excess and (name != PROCESS or settled is not None):
-                explained.append(growth := self._growth_of_level(name, track, excess))
-                entries.append((self._options.ignores(growth.fingerprint, name), growth))
-            elif excess and _is_steady(track, trend, objects):  # loading data does the same, so no verdict
-                pace = f"{format_size(excess)} per {self._axis}"
-                remarks.append(f"Process memory grows by {pace}. {hints.PROCESS_LEVEL}")
+            if trend.name == "growing" and (
+                excess := _unexplained(track.slope(trend), self.growing.values())
+            ):
+                entries.append(self._growth_of_level(name, track, excess))
+        resident, doubts = host.resident, list(host.doubts())
+        series.append(resident.track.series(PROCESS, "bytes", self._axis, resident.trend))
+        has_cause = any(finding.kind != "live" for _, finding in entries)
+        if settled is not None and not has_cause and (excess := host.unexplained_rate()):
+            entries.append(self._growth_of_level(PROCESS, resident.track, excess))
+            doubts = []
         return ReportData(
             subject,
             findings=tuple(ranked(tuple(finding for ignored, finding in entries if not ignored))),
-            excused=tuple(ranked(tuple(finding for ignored, finding in entries if ignored))),
+            excused=tuple(
+                ranked(tuple(replace(f, excused_by="ignore") for ignored, f in entries if ignored))
+            ),
             series=tuple(series),
             fail_on=self._options.fail_on,
-            notes=tuple(remarks),
+            notes=tuple(host.notes()),
+            unmeasured=tuple(Unmeasured(subject, doubt) for doubt in doubts),
         )
 
-    def _growth_of_level(self, name: str, track: Track, slope: float) -> Finding:
+    def _growth_of_level(self, name: str, track: Track, slope: float) -> tuple[bool, Finding]:
+        """Return whether it is ignored, and the finding."""
         gain = max(track.values[-1] - track.values[0], 0)
-        return Finding(
+        return self._options.ignores(fingerprint_of(name), name), Finding(
             "growth",
             name,
             fingerprint_of(name),
@@ -161,21 +184,12 @@ def _unless_rising(trend: Trend, is_rising: bool) -> Trend:
     return Trend("") if is_rising and trend.name == "plateau" else trend
 
 
-def _is_steady(track: Track, trend: Trend, objects: Track) -> bool:
-    """Whether the level rose all along its last stretch, while nothing was being built or traced."""
-    counts = objects.values[trend.first :]
-    if max(counts) - min(counts) > TEMPORARIES:
-        return False
-    slopes = [track.slope(Trend("", index, index + 1)) for index in range(trend.first, trend.last)]
-    return len(slopes) >= MIN_RISES and sorted(slopes)[len(slopes) // 4] > track.slope(trend) / 2
-
-
-def _unexplained(slope: float, findings: Iterable[Finding], overhead: int) -> float:
+def _unexplained(slope: float, findings: Iterable[Finding]) -> float:
     """Return the part of `slope` that the findings do not account for, if it is clearly there."""
     accounted = 0.0
     for finding in findings:
         if finding.kind == "library" or not finding.nbytes or "graph" in dict(finding.objects):
             return 0.0  # graphs, strings and resources hold memory that cannot be weighed
         if finding.rate:
-            accounted += finding.rate.nbytes + overhead * finding.rate.count
+            accounted += finding.rate.nbytes + CHUNK * finding.rate.count
     return slope - accounted if slope > 2 * accounted else 0.0

@@ -1,6 +1,6 @@
 """What TensorFlow keeps in the process's heap."""
 
-from leakcheck.tf.host.causes import Cause, cause_of, cause_of_counter, counters
+from leakcheck.tf.host.causes import Cause, cause_of, cause_of_counter, counters, has_data_buffer
 from leakcheck.tf.host.sizes import NativeCounter, graph_bytes, heap_sizes, native_types
 
 __all__ = [
@@ -10,6 +10,7 @@ __all__ = [
     "cause_of_counter",
     "counters",
     "graph_bytes",
+    "has_data_buffer",
     "heap_sizes",
     "native_types",
 ]

@@ -9,7 +9,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from leakcheck.heap.collector import UnmeasurableError
+from leakcheck.heap import safe_read
+from leakcheck.heap.collector import UnmeasurableError, instances
 from leakcheck.meters import _hooks
 from leakcheck.meters.hooks import Site, paused
 from leakcheck.meters.symbol_names import function_name, library_name
@@ -30,6 +31,12 @@ class Cause:
     """A sentence, if the cache has a known cap."""
     goes_with_graphs: bool = False
     """Whether a traced function takes these bytes along when it is let go of."""
+
+    @property
+    def could_be_data(self) -> bool:
+        """Whether the elements of a dataset are allocated so."""
+        is_tensorflows = bool(_TENSORFLOW.match(self.holder.removeprefix("<native ")))
+        return self.role in ("tensor", "pool") or is_tensorflows or self.holder == NUMPY_ARRAYS.holder
 
 
 KERNEL_CACHE = Cause("<kernel cache>", "cache", hints.NEW_ATTRIBUTES, goes_with_graphs=True)
@@ -168,3 +175,9 @@ def cause_of_counter(risen: Collection[str]) -> Cause | None:
     """Return the likeliest cause of growth, given the counters that rose. A table or a compilation adds kernels too."""
     by_counter = (XLA_CACHE, LOOKUP_TABLES, FUNCTION_LIBRARY, replace(KERNEL_CACHE, hint=hints.ANY_KERNEL))
     return next((cause for cause in by_counter if cause.holder in risen), None)
+
+
+def has_data_buffer() -> bool:
+    """Whether a tf.data cache or shuffle buffer is alive. It fills with tensors that no Python object holds."""
+    types = safe_read.loaded_types(*private.DATA_BUFFERS)
+    return bool(types and instances(types))

@@ -213,7 +213,9 @@ def test_a_mirror_counts_on_its_own_device_and_has_its_tensors_chain(reader):
 @both_readers
 @own_runtime(gpu=True)
 def test_random_programs_get_no_wrong_verdict(reader):
-    wrong, counts = byte_programs.judge([16, 54, 518, 1611, *(range(14) if reader == "public" else range(20, 34))])
+    wrong, counts = byte_programs.judge(
+        [16, 54, 518, 1611, *(range(14) if reader == "public" else range(20, 34))]
+    )
     assert not wrong
     assert (
         counts["decorator", "leak"] and counts["decorator", "clean"] and not counts["decorator", "unmeasured"]

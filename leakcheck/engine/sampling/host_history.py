@@ -1,0 +1,195 @@
+"""The process's heap over a long run: what each Python holder and each native cause had in each sample."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from leakcheck.engine.holders.query import KnownQuery
+from leakcheck.engine.host.native_causes import Origin, Origins
+from leakcheck.engine.host.python_holders import PythonHolder, weigh_holders
+from leakcheck.engine.options import Options
+from leakcheck.engine.sampling.history import Moment, Track
+from leakcheck.engine.sampling.trend import MIN_SAMPLES, SURE_RISES
+from leakcheck.heap.checker_refs import Own
+from leakcheck.heap.sizes import HeapImage
+from leakcheck.meters.heap_totals import heap_free, heap_in_use
+from leakcheck.meters.hooks import HooksUnavailable, Recording
+from leakcheck.meters.process import mapped_memory, process_memory
+from leakcheck.tf import library_folders
+from leakcheck.tf.host import has_data_buffer
+
+_SAMPLE_EVERY = 2**18  # bytes; at this interval the hooks' cost is that of passing calls on
+_LEAST_IN_USER_CODE, _LEAST_IN_LIBRARIES = 2**9, 2**12  # the first is less than a scalar tensor takes
+_STILL = 2**16  # a heap that has moved by less than this has nothing new to weigh
+_UNPLACED = (
+    2**22
+)  # the whole heap is weighed once this much has been gained that the user's code does not hold
+_FULL_FACTOR = 1.5  # and once the run is longer by this factor
+_IDLE_WEIGHINGS = 8  # a small holder that has gained nothing in so many is forgotten
+_SMALL = 2**18
+
+
+@dataclass
+class HeldBytes:
+    """One Python holder's bytes in each weighing that could see it."""
+
+    holder: PythonHolder
+    track: Track
+    in_user_code: bool
+    grows_in_place: bool = False
+    """Whether it is an older container that has gained entries."""
+    idle: int = 0
+
+
+class _Weighings:
+    """The weighings of one scope, each against the last."""
+
+    def __init__(self, *, user_code_only: bool) -> None:
+        self.user_code_only = user_code_only
+        self.image: HeapImage | None = None
+        self.moments: list[Moment] = []
+        self.level = 0
+        """The heap at the last one. For the whole heap, without what was known to be elsewhere."""
+        self.has_gained = False
+
+
+class HostHistory(Own):
+    """The user's own objects are weighed whenever the heap has moved, and the whole heap only if those fall short."""
+
+    def __init__(self, options: Options, *, is_exact: bool) -> None:
+        self.holders: dict[str, HeldBytes] = {}
+        self.causes: dict[str, Track] = {}
+        self.latest = Counter[Origin]()
+        """The recorded bytes in the last sample."""
+        self.resident, self.mapped, self.freed, self.heap = Track(), Track(), Track(), Track()
+        self.origins: Origins | None = None
+        self.why_no_hooks = ""
+        self.has_data_buffer = False
+        self._options, self._is_exact = options, is_exact
+        self._recording: Recording | None = None
+        self._near, self._whole = _Weighings(user_code_only=True), _Weighings(user_code_only=False)
+
+    def close(self) -> None:
+        if self._recording is not None:
+            self._recording.close()
+
+    @property
+    def growing(self) -> set[int]:
+        """The addresses of the containers that are known to gain entries."""
+        return {a for held in self.holders.values() if held.grows_in_place for a in held.holder.addresses}
+
+    def add(self, moment: Moment, *, has_new_tensors: bool, is_last: bool) -> None:
+        """Call it under `paused`."""
+        level = heap_in_use()
+        level = process_memory() if level is None else level
+        for track, value in (
+            (self.resident, process_memory()),
+            (self.mapped, mapped_memory()),
+            (self.heap, level),
+            (self.freed, heap_free() or 0),
+        ):
+            track.add(moment, value)
+        self._read_hooks(moment)
+        near, whole = self._near, self._whole
+        is_early = len(near.moments) <= MIN_SAMPLES
+        if is_early or is_last or has_new_tensors or near.has_gained or abs(level - near.level) >= _STILL:
+            self._weigh(near, moment)
+            near.level = level
+        else:
+            self._carry(near, moment)
+        unplaced = level - self._placed()
+        if len(self.heap.values) == 1:
+            whole.level = unplaced
+        if self._is_exact or self._is_whole_due(moment, unplaced, is_last):
+            self._weigh(whole, moment)
+            whole.level = unplaced
+            self.has_data_buffer = self.has_data_buffer or has_data_buffer()
+
+    def _read_hooks(self, moment: Moment) -> None:
+        if self._recording is None and self._options.host and not self.why_no_hooks:
+            try:
+                self._recording = Recording(0 if self._is_exact else _SAMPLE_EVERY, library_folders())
+                self.origins = Origins(self._recording)
+            except HooksUnavailable as reason:
+                self.why_no_hooks = str(reason)
+        if self._recording is not None and self.origins is not None and self._recording.is_open:
+            self.latest = self.origins.totals(self._recording.levels().items())
+            totals = Counter[str]()
+            for origin, nbytes in self.latest.items():
+                totals[origin.cause.holder] += nbytes
+            for name in totals.keys() | self.causes.keys():
+                self.causes.setdefault(name, Track(self.heap.moments[:-1])).add(moment, totals[name])
+
+    def _placed(self) -> int:
+        """Return the bytes that the user's holders have, and those that no Python holder can."""
+        held = sum(each.track.values[-1] for each in self.holders.values() if each.in_user_code)
+        caches = (
+            nbytes
+            for o, nbytes in self.latest.items()
+            if o.cause.role == "cache" and not o.cause.goes_with_graphs
+        )
+        return held + sum(caches)
+
+    def _is_whole_due(self, moment: Moment, unplaced: int, is_last: bool) -> bool:
+        whole = self._whole
+        if not whole.moments:
+            return unplaced - whole.level >= _UNPLACED and not is_last
+        rising = (
+            each for each in self.holders.values() if not each.in_user_code and each.holder.gain >= _SMALL
+        )
+        needs_samples = any(not each.holder.is_new and len(whole.moments) <= SURE_RISES for each in rising)
+        is_time = is_last or needs_samples or moment.clock >= _FULL_FACTOR * whole.moments[-1].clock
+        return is_time and (needs_samples or abs(unplaced - whole.level) >= _UNPLACED)
+
+    def _carry(self, scope: _Weighings, moment: Moment) -> None:
+        scope.moments.append(moment)
+        for held in self.holders.values():
+            if held.in_user_code:
+                held.track.add(moment, held.track.values[-1])
+
+    def _weigh(self, scope: _Weighings, moment: Moment) -> None:
+        is_near, recording = scope.user_code_only, self._recording
+        least = _LEAST_IN_USER_CODE if is_near else _LEAST_IN_LIBRARIES
+        weighing = weigh_holders(
+            KnownQuery().add_known_holders(whole_heap=not is_near),
+            self._options,
+            least=2**62 if scope.image is None else least,
+            earlier=scope.image,
+            blocks=recording.blocks() if recording is not None and recording.is_open else None,
+            watched=[address for held in self.holders.values() for address in held.holder.addresses],
+            growing=self.growing,
+            user_code_only=is_near,
+        )
+        found = weighing.holders if scope.image is not None else {}
+        if not is_near:
+            near = {a for held in self.holders.values() if held.in_user_code for a in held.holder.addresses}
+            names = {name for name, held in self.holders.items() if held.in_user_code}
+            found = {
+                name: h for name, h in found.items() if name not in names and h.addresses.isdisjoint(near)
+            }
+        self._note(found, scope, moment)
+        scope.image, scope.has_gained = (
+            weighing.image,
+            any(h.gain > 0 and not h.is_new for h in found.values()),
+        )
+        scope.moments.append(moment)
+
+    def _note(self, found: dict[str, PythonHolder], scope: _Weighings, moment: Moment) -> None:
+        for name, holder in found.items():
+            if name not in self.holders:
+                track = Track(scope.moments)
+                track.values = [0 if holder.is_new else max(holder.nbytes - holder.gain, 0)] * len(
+                    track.values
+                )
+                self.holders[name] = HeldBytes(holder, track, scope.user_code_only)
+        for name, held in list(self.holders.items()):
+            if held.in_user_code != scope.user_code_only:
+                continue
+            now = found.get(name)
+            held.idle = 0 if now and now.nbytes > held.track.values[-1] else held.idle + 1
+            held.track.add(moment, now.nbytes if now else 0)
+            if now is not None and not held.idle:  # its chain shows what is being added
+                held.holder = now
+                held.grows_in_place |= not now.is_new and now.finding.length is not None
+            held.holder.addresses = now.addresses if now else set()
+            if held.idle > _IDLE_WEIGHINGS and held.track.values[-1] < _SMALL:
+                del self.holders[name]

@@ -1,0 +1,271 @@
+"""The verdict on the heap of a long run: which holders and causes keep growing, and the account of all gains."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from leakcheck.engine.host import account
+from leakcheck.engine.host.native_causes import NativeCause, Origin, by_cause, relative
+from leakcheck.engine.options import Options
+from leakcheck.engine.sampling.history import Moment, Track
+from leakcheck.engine.sampling.host_history import HeldBytes, HostHistory
+from leakcheck.engine.sampling.phases import Phases
+from leakcheck.engine.sampling.trend import Trend
+from leakcheck.reports.model import Account, Axis, Finding, Rate, Series, Share
+from leakcheck.reports.render.numbers import format_number
+from leakcheck.sizes import format_size
+
+_LEAK = 2**22  # a history of losses stays below this for a hundred thousand steps
+_LARGE = 2**24  # unexplained growth below this can be the allocator's doing
+_NOISE = 2**21  # of process memory
+_SLACK = 1.3  # a holder's size is known within a quarter
+_OWN_SHARE = 0.02  # what has less than this part of the gain is not named in the account
+_SET_UP = "libraries' set-up and smaller holders"
+_DATA = (
+    "A tf.data cache or shuffle buffer is filling. It is bounded by the size of the dataset or of the buffer."
+)
+
+
+class _Course:
+    """One quantity over the run, judged."""
+
+    def __init__(self, track: Track, end: Moment | None, noise: float = 0) -> None:
+        self.track = track if end is None else track.without_end(end)
+        self.trend: Trend = self.track.trend(noise)
+        self.is_growing = self.trend.name == "growing"
+        self.slope = max(self.track.slope(self.trend), 0) if self.is_growing else 0.0
+        self.gain = self.track.values[-1] - self.track.values[0] if self.track.values else 0
+
+
+class HostRunVerdict:
+    """`tensors` are the findings of the holders of tensors that keep growing. `end` is given if the program is over."""
+
+    def __init__(
+        self,
+        history: HostHistory,
+        axis: Axis,
+        options: Options,
+        phases: Phases,
+        tensors: Sequence[Finding],
+        end: Moment | None,
+    ) -> None:
+        self._history, self._axis, self._options, self._phases, self._end = (
+            history,
+            axis,
+            options,
+            phases,
+            end,
+        )
+        self._tensors = tensors
+        self.resident = _Course(history.resident, end, _NOISE)
+        self._holders = [(held, _Course(held.track, end)) for held in history.holders.values()]
+        self._causes = {name: _Course(track, end) for name, track in history.causes.items()}
+        moments = self.resident.track.moments
+        self._span = max(moments[-1].shown - moments[0].shown, 1e-9)
+        self.findings: list[Finding] = []
+        self.series: list[Series] = []
+        self._explained = 0.0
+        """The bytes for each step of the axis that have a name."""
+        growing = [(held, course) for held, course in self._holders if course.is_growing and _can_grow(held)]
+        native, more = self._native(
+            {n: int(c.slope * self._span) for n, c in self._causes.items()},
+            [(held, int(c.slope * self._span)) for held, c in growing],
+        )
+        for held, course in growing:
+            self._add_growing(held, course, more[held.holder.finding.holder])
+        for held, course in self._holders:
+            if course.trend.name == "plateau" and course.gain >= _LEAK and not held.holder.is_cache:
+                self._add_stopped(held, course)
+        for cause in native:
+            self._add_cause(cause)
+
+    def _native(
+        self, totals: dict[str, int], holders: list[tuple[HeldBytes, int]]
+    ) -> tuple[list[NativeCause], Counter[str]]:
+        """Return what is left of these totals by cause, and what each holder keeps of them through native code."""
+        amounts, latest = Counter[Origin](), self._history.latest
+        for origin, nbytes in latest.items():
+            if now := self._history.causes[origin.cause.holder].values[-1]:
+                amounts[origin] = totals[origin.cause.holder] * nbytes // now
+        if (origins := self._history.origins) is None:
+            return [], Counter()
+        more = origins.give_to_holders(amounts, [(held.holder, gain) for held, gain in holders])
+        return by_cause(amounts), more
+
+    def _is_large(self, slope: float, gain: float) -> bool:
+        per_turn = self._axis != "second" and slope > self._options.host_tolerance
+        return per_turn or gain >= _LEAK
+
+    def _described(self, held: HeldBytes, course: _Course) -> Finding:
+        holder, origins = held.holder, self._history.origins
+        lines = Counter[str]()
+        for origin, nbytes in (origins.totals(holder.by_site.items()) if origins else {}).items():
+            lines[origin.line] += nbytes * bool(origin.line)
+        sites = tuple((relative(line), 1) for line, _ in (+lines).most_common(1))
+        return replace(holder.finding, nbytes=course.gain, retained=course.track.values[-1], sites=sites)
+
+    def _add_growing(self, held: HeldBytes, course: _Course, more: int) -> None:
+        finding, slope = self._described(held, course), course.slope + more / self._span
+        self._explained += slope * (2 if held.holder.has_graphs else 1)
+        if self._is_large(slope, course.gain + more) and not self._has_tensor_finding(held):
+            items = finding.length * course.slope / max(course.track.values[-1], 1) if finding.length else 0
+            finding = replace(
+                finding,
+                kind="leak" if finding.kind == "first-use" else finding.kind,
+                nbytes=course.gain + more,
+                retained=course.track.values[-1] + more,
+                is_estimate=finding.is_estimate or more > 0,
+                rate=Rate(self._axis, items, slope),
+            )
+            self._add(finding, course)
+
+    def _add_stopped(self, held: HeldBytes, course: _Course) -> None:
+        track, trend = course.track, course.trend
+        if not (
+            self._has_tensor_finding(held)
+            or (held.holder.finding.objects[:1]
+            and held.holder.finding.objects[0][0] in ("tensor", "graph"))
+        ):
+            phase = self._phases.during(track.moments[trend.first + 1 : trend.last + 1])
+            when = f"{self._axis} {format_number(track.moments[trend.last].shown)}"
+            note = f"It gained {format_size(course.gain)}{phase}, by {when}, and then stopped growing."
+            finding = self._described(held, course)
+            self._add(replace(finding, kind="live", hint="", notes=(note, *finding.notes)), course)
+
+    def _has_tensor_finding(self, held: HeldBytes) -> bool:
+        """A holder of tensors that keeps growing is reported once, with its tensors."""
+        own = held.holder.finding
+        return any(
+            f.holder == own.holder
+            or (
+                held.holder.has_graphs
+                and (f.fingerprint in own.aliases or own.holder.startswith(f"{f.holder}."))
+            )
+            for f in self._tensors
+        )
+
+    def _add_cause(self, cause: NativeCause) -> None:
+        course, slope = self._causes[cause.cause.holder], cause.nbytes / self._span
+        is_data = self._history.has_data_buffer and cause.cause.could_be_data
+        self._explained += slope * (is_data or cause.cause.role != "pool")
+        if cause.cause.role != "drip" and self._is_large(
+            slope, min(cause.nbytes, course.gain + cause.beside.total())
+        ):
+            finding = replace(cause.finding(is_estimate=True), rate=Rate(self._axis, nbytes=slope))
+            self._add(replace(finding, kind="live", hint="", notes=(_DATA,)) if is_data else finding, course)
+
+    def _add(self, finding: Finding, course: _Course) -> None:
+        self.findings.append(finding)
+        self.series.append(
+            course.track.series("bytes held", "bytes", self._axis, course.trend, finding.fingerprint)
+        )
+
+    def sized(self, finding: Finding) -> Finding:
+        """Give a finding of tensors the size of all that hangs on its holder, where that was weighed."""
+        if (
+            course := next((c for h, c in self._holders if h.holder.finding.holder == finding.holder), None)
+        ) is None:
+            return finding
+        elsewhere = sum(nbytes for device, nbytes in finding.devices if not device.startswith("CPU"))
+        return replace(finding, retained=max(course.track.values[-1] + elsewhere, finding.retained or 0))
+
+    def unexplained_rate(self) -> float:
+        """Return how fast the process grows beyond all that has a name, if that is clearly there."""
+        mapped, freed = (
+            _Course(track, self._end, _NOISE) for track in (self._history.mapped, self._history.freed)
+        )
+        slope = min(self.resident.slope, mapped.slope)  # writing to an older buffer maps nothing
+        unweighed = (f.rate.nbytes for f in self._tensors if f.rate and f.holder not in self._history.holders)
+        rest = slope - freed.slope - _SLACK * (self._explained + sum(unweighed))
+        return rest if rest > slope / 4 else 0.0
+
+    def doubts(self) -> Iterator[str]:
+        rate = self.unexplained_rate()
+        if (
+            rate
+            and min(rate * self._span, self.resident.gain) >= _LARGE
+            and not (self._history.has_data_buffer and not self._history.origins)
+        ):
+            if self._history.origins is not None:
+                advice = "The hooks do not see mmap, thread stacks or the inside of TensorFlow's own pool."
+            elif self._history.why_no_hooks:
+                advice = f"Native code is not named, since {self._history.why_no_hooks}."
+            else:
+                advice = "No Python object holds it. Pass host=True to have native causes named."
+            yield f"Process memory grows by {format_size(rate)} per {self._axis}, which is not explained. {advice}"
+
+    def notes(self) -> Iterator[str]:
+        if self._history.has_data_buffer and not self._history.origins and self.unexplained_rate():
+            yield f"Process memory grows, and no Python object holds it. That may be no leak: {_DATA}"
+        if self._history.why_no_hooks:
+            yield f"Native causes were not looked for, since {self._history.why_no_hooks}."
+
+    def account(self, peak: int, seconds: float, available: int) -> Account:
+        track, history = self.resident.track, self._history
+        moments, gain = track.moments, self.resident.gain
+
+        def levels(each: Track) -> list[int]:
+            first = each.values[0]
+            return [max(each.at(moment) - first, 0) for moment in moments]
+
+        held = [(each, levels(each.track)) for each, _ in self._holders]
+        causes = {name: levels(each) for name, each in history.causes.items()}
+        native, more = self._native(
+            {name: values[-1] for name, values in causes.items()},
+            [(each, values[-1]) for each, values in held],
+        )
+        reported = {finding.fingerprint for finding in (*self.findings, *self._tensors)}
+        shares, set_up = [], [0] * len(moments)
+        for each, values in held:
+            extra = more[each.holder.finding.holder]
+            shares.append(
+                (
+                    account.holder_share(
+                        each.holder.finding, values[-1] + extra, _to(values, values[-1] + extra)
+                    ),
+                    each.holder.is_cache,
+                )
+            )
+        for cause in native:
+            shares.append(
+                (
+                    account.cause_share(cause, _to(causes[cause.cause.holder], cause.nbytes)),
+                    cause.cause.role not in ("cache", "pool"),
+                )
+            )
+        named = []
+        for share, is_set_up in shares:
+            if share.fingerprint in reported or (not is_set_up and share.nbytes >= _OWN_SHARE * gain):
+                named.append(share if share.fingerprint in reported else replace(share, fingerprint=""))
+            else:
+                set_up = [total + level for total, level in zip(set_up, share.levels, strict=True)]
+        named.append(Share(_SET_UP, "native", set_up[-1], levels=tuple(set_up)))
+        last = moments[-1]
+        mapped, freed, heap = (
+            each.at(last) - each.values[0] for each in (history.mapped, history.freed, history.heap)
+        )
+        per_second = self.resident.slope * self._span / seconds if seconds else 0.0
+        return Account(
+            track.values[0],
+            max(peak, *history.resident.values),
+            track.values[-1],
+            self._axis,
+            seconds=seconds,
+            shares=account.balanced(gain, named, freed=freed, touched=gain - mapped),
+            positions=tuple(moment.shown for moment in moments),
+            levels=tuple(track.values),
+            heap_gained=heap,
+            rate=self.resident.slope if self._axis == "second" else per_second,
+            available=available,
+        )
+
+
+def _can_grow(held: HeldBytes) -> bool:
+    """A search that tries ever larger models has a larger one in each call, and so has a library's local."""
+    holder = held.holder
+    return held.grows_in_place or not (holder.is_new and (holder.has_graphs or holder.is_in_library))
+
+
+def _to(levels: list[int], last: int) -> list[int]:
+    """Scale `levels` so that they end at `last`."""
+    return [level * last // levels[-1] if levels[-1] else 0 for level in levels]
