@@ -1,4 +1,4 @@
-"""Builds the three extensions. Everything else is in pyproject.toml."""
+"""Builds the extensions. Everything else is in pyproject.toml."""
 
 import sys
 from glob import glob
@@ -55,8 +55,10 @@ host = Extension(
     libraries=["dl", "pthread"] if sys.platform == "linux" else [],
     language="c++",
 )
+signals = Extension("leakcheck.cli.running._signals", ["csrc/signals/signals.c"])
+posix_only = [] if sys.platform == "win32" else [signals]
 
 setup(
-    ext_modules=[*cythonize([heap], build_dir="build/cython"), device, host],
+    ext_modules=[*cythonize([heap], build_dir="build/cython"), device, host, *posix_only],
     cmdclass={"build_ext": BuildCpp17},
 )

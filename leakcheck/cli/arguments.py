@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from leakcheck.cli.outcome import UsageError
+from leakcheck.sizes import parse_size
 
 DEFAULT_REPEAT = 12
 DEFAULT_WARMUP = 2
@@ -27,8 +28,19 @@ _EPILOG = "exit codes: 0 clean, 1 failing findings, 2 bad usage or input, 3 the 
 
 _FUNCTION = re.compile(r"(?:[\w.]+|.+\.py):[\w.]+(?:\(\))?")
 _TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py|tests\.py")
-_RUN = ("tests", "script", "module", "function")
-_APPLIES_TO = {"repeat": ("function",), "warmup": ("function",), "creation_sites": _RUN, "devices": _RUN}
+_PROGRAMS = ("script", "module", "function")
+_RUN = ("tests", *_PROGRAMS)
+_APPLIES_TO = {
+    "repeat": (("function",), "a module:function target"),
+    "warmup": (("function",), "a module:function target"),
+    "creation_sites": (_RUN, "a target that runs"),
+    "devices": (_RUN, "a target that runs"),
+    "duration": (_PROGRAMS, "a program or a function as the target"),
+    "max_memory": (_PROGRAMS, "a program or a function as the target; tests have --leakcheck-max-memory"),
+}
+_DURATION = re.compile(r"([0-9]{1,9}(?:\.[0-9]*)?|\.[0-9]+) ?(|ms|s|m|min|h|d)")
+_UNIT_SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_LEAST_MEMORY = 2**20  # Python itself takes more, so a smaller limit has lost its unit
 
 
 class Arguments(argparse.Namespace):
@@ -51,6 +63,8 @@ class Arguments(argparse.Namespace):
     creation_sites: bool | None
     repeat: int | None
     warmup: int | None
+    duration: float | None
+    max_memory: int | None
 
 
 class _Parser(argparse.ArgumentParser):
@@ -62,6 +76,25 @@ def _count(text: str) -> int:
     if not re.fullmatch(r"[0-9]{1,9}", text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of calls")
     return int(text)
+
+
+def _duration(text: str) -> float:
+    match = _DURATION.fullmatch(text.strip())
+    if match is None or not float(match[1]):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a time above zero: give seconds, or 90s, 10m or 2h"
+        )
+    return float(match[1]) * _UNIT_SECONDS[match[2]]
+
+
+def _memory(text: str) -> int:
+    try:
+        nbytes = parse_size(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 512MiB or 8GB") from None
+    if nbytes < _LEAST_MEMORY:
+        raise argparse.ArgumentTypeError(f"{text!r} is less than any program needs: give a size such as 8GiB")
+    return nbytes
 
 
 def _words(text: str) -> list[str]:
@@ -95,6 +128,10 @@ def _parser() -> tuple[_Parser, list[str]]:
         run("--creation-sites", action="store_true", default=None, help="show where each tensor was made"),
         run("--repeat", metavar="N", type=_count, help=f"calls of a function (default: {DEFAULT_REPEAT})"),
         run("--warmup", metavar="N", type=_count, help=f"calls before those (default: {DEFAULT_WARMUP})"),
+        run("--duration", metavar="TIME", type=_duration, help="stop with a report after 90s, 10m or 2h"),
+        run(
+            "--max-memory", metavar="SIZE", type=_memory, help="stop with a report above a size such as 8GiB"
+        ),
         run("--as", dest="kind", choices=("tests", "script", "reports"), help="default: by TARGET's name"),
     ]
     return parser, [action.option_strings[0] for action in actions]
@@ -119,9 +156,8 @@ def parse_arguments(argv: Sequence[str]) -> Arguments:
             rest = [path for name in (target, *rest) for path in _expand(name)]
         elif rest:
             raise UsageError(f"a function takes no arguments, but {rest[0]!r} follows {target}")
-    for option, kinds in _APPLIES_TO.items():
+    for option, (kinds, where) in _APPLIES_TO.items():
         if getattr(arguments, option) is not None and kind not in kinds:
-            where = "a module:function target" if kinds == ("function",) else "a target that runs"
             raise UsageError(f"--{option.replace('_', '-')} needs {where}")
     arguments.kind, arguments.target, arguments.rest = kind, target, rest
     return arguments

@@ -24,6 +24,8 @@ class Outcome(NamedTuple):
     target_failed: bool = False
     is_dry_run: bool = False
     """The target was only listed or planned, so the report must not replace a real one."""
+    is_saved: bool = False
+    """It is one saved report, which keeps the command, date and duration of its own run."""
 
     @property
     def exit_code(self) -> Exit:

@@ -1,8 +1,10 @@
 """The files that --json, --html and --graph ask for."""
 
+import contextlib
 import os
 import warnings
 from collections.abc import Callable, Sequence
+from importlib import import_module
 
 from leakcheck.cli.outcome import UsageError
 from leakcheck.cli.terminal import Terminal
@@ -16,6 +18,7 @@ _SAVERS: dict[str, Callable[[Report, str], object]] = {
     "--html": Report.save_html,
     "--graph": Report.save_graph,
 }
+_KEPT_CURRENT = ("--json", "--html")
 
 
 class Outputs:
@@ -39,6 +42,22 @@ class Outputs:
             except (OSError, ValueError) as error:
                 raise UsageError(f"{option}: {error}") from None
             self._files.append((option, name, path))
+        self._current = [(o, path) for o, _, path in self._files if o in _KEPT_CURRENT and _is_plain(path)]
+        if any(option == "--html" for option, _ in self._current):
+            # A thread that imports while the program runs could wait for a lock that the program holds.
+            import_module("leakcheck.reports.render.html")
+
+    @property
+    def has_current_files(self) -> bool:
+        return bool(self._current)
+
+    def keep_current(self, report: Report) -> None:
+        """Write the report of a run that goes on. It says nothing: `save` tells of a file that cannot be written."""
+        for option, path in self._current:
+            with contextlib.suppress(OSError, FileFormatError):
+                if _is_plain(path):
+                    _require_replaceable(option, path)
+                    _SAVERS[option](report, path)
 
     def save(self, report: Report, terminal: Terminal) -> bool:
         """Write every file that can be written, and return whether all were."""
@@ -57,6 +76,12 @@ class Outputs:
             else:
                 terminal.say(str(caught[0].message) if caught else f"wrote {name}")
         return complete
+
+
+def _is_plain(path: str) -> bool:
+    """Whether each report replaces the last. /dev/stdout can lead to a plain file, but is the program's stream."""
+    is_stream = path.startswith(("/dev/std", "/dev/fd/", "/proc/"))
+    return not is_stream and (os.path.isfile(path) or not os.path.exists(path))
 
 
 def _require_replaceable(option: str, path: str) -> None:

@@ -1,18 +1,16 @@
 """`leakcheck report`: run a target, print the report and save it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from leakcheck.cli.arguments import Arguments, parse_arguments
-from leakcheck.cli.outcome import Exit, Outcome, UsageError
+from leakcheck.cli.outcome import Exit, UsageError
 from leakcheck.cli.outputs import Outputs
+from leakcheck.cli.publisher import Publisher
 from leakcheck.cli.terminal import Terminal
 from leakcheck.engine.options import Options, parse_fail_on
-from leakcheck.heap import imports
 from leakcheck.reports.baseline import Baseline
-from leakcheck.reports.model import Finding, ReportData
-from leakcheck.reports.report import Report
-from leakcheck.tf import is_imported, records_sites, require_installed, start_sites
+from leakcheck.tf import require_installed
 from leakcheck.tf.memory import parse_devices, prepare
 
 
@@ -22,13 +20,21 @@ def main(argv: Sequence[str]) -> Exit:
     asked = {"--json": arguments.json, "--html": arguments.html, "--graph": arguments.graph}
     outputs = Outputs(asked, arguments.rest if arguments.kind == "reports" else [], arguments.baseline)
     terminal = Terminal(arguments.color)
-    outcome = _run(arguments, options, terminal)
-    if outcome.is_dry_run:
-        return outcome.exit_code
-    outcome = outcome._replace(report=_excuse(outcome.report, baseline))
-    report = Report.of(outcome.report)
-    terminal.show(report.to_text(color=terminal.color))
-    return outcome.exit_code if outputs.save(report, terminal) else Exit.USAGE
+    publisher = Publisher(argv, outputs, baseline, terminal)
+    if arguments.kind == "reports":
+        from leakcheck.cli.targets.saved import load_reports
+
+        return publisher.finish(load_reports(arguments, options, terminal))
+    try:
+        require_installed()
+    except ImportError as error:
+        raise UsageError(str(error)) from None
+    if arguments.kind == "tests":
+        from leakcheck.cli.targets.tests import run_tests
+
+        outcome = run_tests(arguments)
+        return outcome.exit_code if outcome.is_dry_run else publisher.finish(outcome)
+    return _run_program(arguments, options, publisher)
 
 
 def _options(arguments: Arguments) -> Options:
@@ -55,46 +61,20 @@ def _baseline(arguments: Arguments) -> Baseline:
         raise UsageError(str(error)) from None
 
 
-def _excuse(report: ReportData, baseline: Baseline) -> ReportData:
-    def is_excused(finding: Finding) -> bool:
-        return all(baseline.excuses(finding, test) for test in finding.tests or (report.subject,))
-
-    return report.accepting(is_excused, "baseline")
-
-
-def _run(arguments: Arguments, options: Options, terminal: Terminal) -> Outcome:
-    if arguments.kind == "reports":
-        from leakcheck.cli.targets.saved import load_reports
-
-        return load_reports(arguments, options, terminal)
-    try:
-        require_installed()
-    except ImportError as error:
-        raise UsageError(str(error)) from None
-    if arguments.kind == "tests":
-        from leakcheck.cli.targets.tests import run_tests
-
-        return run_tests(arguments)
-
+def _run_program(arguments: Arguments, options: Options, publisher: Publisher) -> Exit:
+    from leakcheck.cli.running import signals
+    from leakcheck.cli.running.run import Run
     from leakcheck.cli.targets.function import run_function
     from leakcheck.cli.targets.script import run_script
 
     prepare(options.devices)
-    if options.creation_sites:
-        _record_sites_once_imported()
-    return (run_function if arguments.kind == "function" else run_script)(arguments, options, terminal)
-
-
-def _record_sites_once_imported() -> None:
-    """Importing TensorFlow here would come before the settings that the program puts in its environment."""
-
-    def listener(module: str) -> Callable[[], None]:
-        return start
-
-    def start() -> None:
-        if is_imported() and not records_sites():
-            imports.stop_listening(listener)
-            start_sites()
-
-    imports.listen(listener)
-    start()
+    run = Run(arguments, options, publisher)
+    try:
+        run.start()
+        return (run_function if arguments.kind == "function" else run_script)(
+            arguments, run, publisher.terminal
+        )
+    finally:
+        if not run.is_in_a_fork:
+            signals.spare_main_thread()
+            run.close()

@@ -5,54 +5,58 @@ import importlib
 import inspect
 import os
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from leakcheck.cli.arguments import DEFAULT_REPEAT, DEFAULT_WARMUP, Arguments
-from leakcheck.cli.outcome import Outcome, UsageError
+from leakcheck.cli.outcome import Exit, UsageError
+from leakcheck.cli.running import signals
+from leakcheck.cli.running.run import Run
 from leakcheck.cli.targets import program
 from leakcheck.cli.terminal import Terminal
-from leakcheck.engine.options import Options, suggestion
-from leakcheck.engine.sampling.history import Moment
-from leakcheck.engine.sampling.sampler import Sampler
-from leakcheck.engine.sampling.schedule import EVERY_CALL
+from leakcheck.engine.options import suggestion
 from leakcheck.engine.sampling.trend import MIN_RISES
 from leakcheck.reports.render.numbers import format_count
 
 _MAX_SAMPLES = 50
 
 
-def run_function(arguments: Arguments, options: Options, terminal: Terminal) -> Outcome:
+def run_function(arguments: Arguments, run: Run, terminal: Terminal) -> Exit:
     repeat = DEFAULT_REPEAT if arguments.repeat is None else arguments.repeat
     warmup = DEFAULT_WARMUP if arguments.warmup is None else arguments.warmup
     if repeat < MIN_RISES:
         raise UsageError(f"--repeat must be at least {MIN_RISES}, to tell growth from what is built once")
     stride = -(-repeat // _MAX_SAMPLES)
-    sampler = Sampler("call", EVERY_CALL, options)
-    calls, ending, stage = 0, "", "Loading it"
+    sampled, ending, stage = run.sampled, "", "Loading it"
+    sampled.advice = "Let it make more calls."
     try:
         terminal.progress(f"loading {arguments.target}")
         function = _load(arguments.target)
         for number in range(1, warmup + 1):
             terminal.progress(stage := f"Warm-up call {number}")
             _call(function)
-        while calls < repeat:
-            if calls % stride == 0:
-                sampler.sample(Moment(calls, calls))
-            calls += 1  # a call that fails has its own row too
-            terminal.progress(f"call {calls} of {repeat}")
-            stage = f"Call {calls}"
+        while sampled.calls < repeat and not (run.is_time_up or run.is_in_a_fork):
+            if sampled.calls % stride == 0:
+                with signals.main_thread_spared():
+                    sampled.sample()
+            sampled.calls += 1  # a call that fails has its own row too
+            terminal.progress(f"call {sampled.calls} of {repeat}")
+            stage = f"Call {sampled.calls}"
             _call(function)
-        note = f"Called {format_count(repeat, 'time')}, after {format_count(warmup, 'warm-up call')}."
+        note = f"Called {format_count(sampled.calls, 'time')}, after {format_count(warmup, 'warm-up call')}."
+        note += " It was stopped by --duration." * (sampled.calls < repeat)
     except UsageError:
         raise
     except BaseException as error:
+        if run.is_in_a_fork:
+            program.end_fork(error)
         terminal.progress("")
         ending = program.announce_ending(error) or "called sys.exit()"
         note = f"{stage} {ending}."
+    if run.is_in_a_fork:  # only the first process prints a report
+        raise SystemExit(0)
     terminal.progress("looking for the holders")
-    report = sampler.report(arguments.target, Moment(calls, calls), lists_all=False, advice=note)
-    return Outcome(replace(report, notes=(note, *report.notes)), target_failed=bool(ending))
+    sampled.advice = note
+    return run.finish(note, has_failed=bool(ending))
 
 
 def _call(function: Callable[[], Any]) -> None:

@@ -5,11 +5,12 @@ import importlib.machinery
 import importlib.util
 import io
 import os
+import signal
 import sys
 import traceback
 from collections.abc import Sequence
 from types import CodeType, ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 from leakcheck.cli.outcome import UsageError
 from leakcheck.reports.render.numbers import shorten
@@ -77,6 +78,14 @@ def _new_main(**names: object) -> dict[str, Any]:
     module = sys.modules["__main__"] = ModuleType("__main__")
     vars(module).update(names, __builtins__=builtins, __annotations__={})
     return vars(module)
+
+
+def end_fork(error: BaseException) -> NoReturn:
+    """End a fork of the program as `error` would, with none of our frames in its traceback."""
+    if isinstance(error, SystemExit):
+        raise error
+    announce_ending(error)
+    raise SystemExit(128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1)
 
 
 def announce_ending(error: BaseException) -> str:

@@ -20,7 +20,8 @@ def load_reports(arguments: Arguments, options: Options, terminal: Terminal) -> 
         report = replace(report, fail_on=options.fail_on)
     # The findings are finished, so a glob sees only the holder and the one chain that is shown.
     return Outcome(
-        report.accepting(lambda f: options.ignores(f.fingerprint, f.holder, f.chain.line), "ignore")
+        report.accepting(lambda f: options.ignores(f.fingerprint, f.holder, f.chain.line), "ignore"),
+        is_saved=len(set(map(os.path.realpath, arguments.rest))) == 1,
     )
 
 

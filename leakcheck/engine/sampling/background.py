@@ -15,66 +15,87 @@ _TICK = 0.01
 _UNDISTURBED_SECONDS = 0.25
 
 
-@contextlib.contextmanager
-def _undisturbed() -> Iterator[None]:
-    """Keep the GIL for the length of an ordinary sample.
-
-    If the program ran between the census and the naming of edges, a name that it rebinds in every step, as in
-    `x = tf.concat([x, more], 0)`, would never be seen to hold anything.
-    """
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(_UNDISTURBED_SECONDS)
-    try:
-        time.sleep(0)  # a thread that is already waiting for the GIL still goes by the old interval
-        yield
-    finally:
-        if sys.getswitchinterval() == _UNDISTURBED_SECONDS:
-            sys.setswitchinterval(interval + 1e-9)  # it is cut down to whole microseconds
-
-
 class Background(Own):
-    """Its clock counts the ticks in which the program used TensorFlow.
+    """Its clock counts the ticks in which the program used TensorFlow, or its memory moved.
 
     By the wall clock, a leak would look like a plateau whenever the program ends by waiting: for Ctrl-C,
     or for the ten seconds in which an allocator that is out of memory tries again.
     """
 
-    def __init__(self, sampler: Sampler, on_sample: Callable[[Moment], None]) -> None:
-        self._sampler = sampler
-        self._on_sample = on_sample
+    def __init__(
+        self,
+        sampler: Sampler,
+        on_sample: Callable[[Moment], None],
+        lock: _thread.LockType,
+        delay: float = 0.0,
+    ) -> None:
+        """It holds `lock` while it uses the sampler. It takes no sample in the first `delay` seconds."""
+        self._sampler, self._on_sample, self._lock, self._delay = sampler, on_sample, lock, delay
         self._started = time.perf_counter()
         self._clock = 0.0
         self._own_seconds = 0.0  # left out, so that rates are those of the program alone
+        self._interval = sys.getswitchinterval()
         self._stopping = False
-        self._running = _thread.allocate_lock()
-        self._running.acquire()
         # A `threading.Thread` would show in the program's `threading.enumerate()`, and it might wait for it.
         _thread.start_new_thread(self._run, ())
 
-    def _now(self) -> Moment:
-        return Moment(self._clock, round(time.perf_counter() - self._started - self._own_seconds, 3))
+    def now(self) -> Moment:
+        """Return the moment for a report. It comes after that of every sample."""
+        return self._moment(self._clock + _TICK / 2)
+
+    def _moment(self, clock: float) -> Moment:
+        return Moment(clock, round(time.perf_counter() - self._started - self._own_seconds, 3))
 
     def _run(self) -> None:
-        try:
-            while not (self._stopping or is_imported()):
-                time.sleep(_TICK)
-            activity = Activity()
-            while not self._stopping:
-                if activity.since_last_asked():
-                    self._clock += _TICK
-                    if self._sampler.schedule.is_due((moment := self._now()).clock):
-                        started = time.thread_time()
-                        with _undisturbed():
-                            self._sampler.sample(moment)
-                        self._own_seconds += time.thread_time() - started
-                        self._on_sample(moment)
-                time.sleep(_TICK)
-        finally:
-            self._running.release()
+        activity = Activity()
+        while not self._stopping:
+            with (
+                self._lock,
+                contextlib.suppress(Exception),
+            ):  # such as a MemoryError, which is not ours to print
+                if not self._stopping:
+                    self._tick(activity)
+            time.sleep(_TICK)
 
-    def stop(self) -> Moment:
-        """Wait for the thread to end, and return the moment for the last sample."""
+    def _tick(self, activity: Activity) -> None:
+        is_moving = self._sampler.read_level(self._moment(self._clock))
+        if is_imported():
+            is_active = activity.since_last_asked() or is_moving
+        else:  # the seconds of TensorFlow's import would thin out the samples of a short run that follows
+            is_active = is_moving and "tensorflow" not in sys.modules
+        if not is_active or time.perf_counter() - self._started < self._delay:
+            return
+        self._clock += _TICK
+        if self._sampler.schedule.is_due((moment := self._moment(self._clock)).clock):
+            started = time.thread_time()
+            with self._undisturbed():
+                self._sampler.sample(moment)
+            self._own_seconds += time.thread_time() - started
+            self._on_sample(moment)
+
+    @contextlib.contextmanager
+    def _undisturbed(self) -> Iterator[None]:
+        """Keep the GIL for the length of an ordinary sample.
+
+        If the program ran between the census and the naming of edges, a name that it rebinds in every step, as in
+        `x = tf.concat([x, more], 0)`, would never be seen to hold anything.
+        """
+        self._interval = sys.getswitchinterval()
+        sys.setswitchinterval(_UNDISTURBED_SECONDS)
+        try:
+            time.sleep(0)  # a thread that is already waiting for the GIL still goes by the old interval
+            yield
+        finally:
+            self._restore_interval()
+
+    def _restore_interval(self) -> None:
+        if sys.getswitchinterval() == _UNDISTURBED_SECONDS:
+            sys.setswitchinterval(self._interval + 1e-9)  # it is cut down to whole microseconds
+
+    def stop(self) -> None:
+        """Take no more samples. Whoever next gets the lock has the sampler alone."""
         self._stopping = True
-        with self._running:
-            self._clock += _TICK
-            return self._now()
+
+    def forget_in_fork(self) -> None:
+        """Undo what the thread, which a fork does not have, was in the middle of."""
+        self._restore_interval()
