@@ -8,7 +8,7 @@ from importlib import import_module
 
 from leakcheck.cli.outcome import UsageError
 from leakcheck.cli.terminal import Terminal
-from leakcheck.reports.files import FileFormatError
+from leakcheck.reports.files import FileFormatError, write_atomically
 from leakcheck.reports.overwriting import require_replaceable
 from leakcheck.reports.render.graphviz import graph_format
 from leakcheck.reports.report import Report
@@ -57,7 +57,10 @@ class Outputs:
             with contextlib.suppress(OSError, FileFormatError):
                 if _is_plain(path):
                     _require_replaceable(option, path)
-                    _SAVERS[option](report, path)
+                    if option == "--html":
+                        write_atomically(path, report.to_html(drawings=False))
+                    else:
+                        report.save_json(path)
 
     def save(self, report: Report, terminal: Terminal) -> bool:
         """Write every file that can be written, and return whether all were."""

@@ -79,9 +79,7 @@ def _tensor_holders(alive: Objects, earlier: Earlier | None) -> list[Listed]:
     places = {id(item): index for index, item in enumerate(wanted)}
     members = {holder.name: ids for holder, ids in snapshot.members.items()}
     return [
-        Listed(
-            f, Objects(wanted[places[n]] for n in members.get(f.holder, ()) if n in places) or end_of(f)
-        )
+        Listed(f, Objects(wanted[places[n]] for n in members.get(f.holder, ()) if n in places) or end_of(f))
         for f in findings
     ]
 
@@ -98,7 +96,7 @@ def _take_census(host: bool, earlier: Earlier | None) -> Report:
         listed = _beside(listed, large if earlier is None else earlier.gains(large, _LARGE))
     gaps = (Unmeasured(CENSUS, reason),) if (reason := unseen_framework()) else ()
     subject = CENSUS if earlier is None else f"{CENSUS}, counting only what is new,"
-    report = Report.of(ReportData(subject, with_ways_to_free(listed), unmeasured=gaps, is_census=True))
+    report = Report.of(with_ways_to_free(ReportData(subject, unmeasured=gaps, is_census=True), listed))
     now.keep_for(report)
     return report
 

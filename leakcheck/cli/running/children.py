@@ -90,18 +90,25 @@ def is_running(pid: int) -> bool:
 
 def stop_all() -> None:
     """End the program's children. The resource tracker stays, to clean up after them."""
-    processes = []
-    for process in _descendants():
+    processes = _of_the_program()
+    for process in processes:
         with contextlib.suppress(*_GONE):
-            if not names.runs_helper(process.cmdline(), "resource_tracker"):
-                process.terminate()
-                processes.append(process)
+            process.terminate()
     deadline = time.monotonic() + _STOP_SECONDS
     while any(is_running(process.pid) for process in processes) and time.monotonic() < deadline:
         time.sleep(_PERIOD / 10)
-    for process in processes:
+    for process in {*processes, *_of_the_program()}:  # a pool replaces the workers that it loses
         with contextlib.suppress(*_GONE):
             process.kill()  # psutil first checks that the id has not been reused
+
+
+def _of_the_program() -> list[psutil.Process]:
+    found = []
+    for process in _descendants():
+        with contextlib.suppress(*_GONE):
+            if not names.runs_helper(process.cmdline(), "resource_tracker"):
+                found.append(process)
+    return found
 
 
 def _descendants() -> list[psutil.Process]:

@@ -40,6 +40,7 @@ class Run(Watcher):
         self._spare_seconds = _CALL_SECONDS if by_call else 0.0
         self._mailbox = Mailbox(os.path.join(tempfile.gettempdir(), f"leakcheck-{os.urandom(12).hex()}"))
         self._settings = Settings(self.pid, self._mailbox.folder, options)
+        self._is_stopping = False
         self._children = children.Children()
         self._environment: dict[str, str | None] = {}
 
@@ -76,6 +77,7 @@ class Run(Watcher):
 
     def _report(self, own: Record, note: str, *, asks: bool) -> ReportData:
         records = self._ask_workers() if asks else self._mailbox.records()
+        records = [_noting_a_kill(record) for record in records] if asks else records
         report = together(own, records, self._children.others({record.pid for record in records}))
         ignores = self._settings.options.ignores_finding
         report = report.accepting(lambda finding: bool(finding.process) and ignores(finding), "ignore")
@@ -109,7 +111,7 @@ class Run(Watcher):
         return self._publisher.finish(Outcome(report, has_failed), saves_first=True)
 
     def _stop(self, note: str, *, has_failed: bool) -> NoReturn:
-        code = Exit.TARGET_FAILED
+        code, self._is_stopping = Exit.TARGET_FAILED, True
         try:
             signals.halt()
             code = self._end_early(note, has_failed=has_failed)
@@ -135,7 +137,8 @@ class Run(Watcher):
 
     def on_fork(self) -> None:
         self.sampled.close_in_fork()
-        follow_this_fork(self._settings)
+        if not self._is_stopping:
+            follow_this_fork(self._settings)
 
     def clean_up(self) -> None:
         self._mailbox.remove()
@@ -145,3 +148,10 @@ class Run(Watcher):
             else:
                 ENVIRONMENT[name] = value
         self.sampled.close()
+
+
+def _noting_a_kill(record: Record) -> Record:
+    if record.has_ended or children.is_running(record.pid):
+        return record
+    note = "It was killed, or it crashed. This is the last report that it saved."
+    return record._replace(report=replace(record.report, notes=(note, *record.report.notes)))

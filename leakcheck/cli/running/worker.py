@@ -4,9 +4,9 @@ import json
 import sys
 from typing import NamedTuple
 
-import psutil
 
 from leakcheck.cli.running import names
+from leakcheck.cli.running.children import is_running
 from leakcheck.cli.running.mailbox import Mailbox, Record
 from leakcheck.cli.running.sampled import Sampled, for_programs
 from leakcheck.cli.running.together import is_minor
@@ -55,7 +55,7 @@ class Worker(Watcher):
         self._answers = self._mailbox.last_request()
 
     def start(self) -> None:
-        if psutil.pid_exists(self._settings.main_pid):
+        if is_running(self._settings.main_pid):
             self._mailbox.create()
             report_at_exit()
             self.watch(first_save=_DELAY)
@@ -88,7 +88,7 @@ class Worker(Watcher):
             self._post(self._full(is_last=False))
 
     def save(self) -> None:
-        if not psutil.pid_exists(self._settings.main_pid):  # it was killed
+        if not is_running(self._settings.main_pid):  # it was killed
             self._mailbox.remove()
         if self._mailbox.exists():
             self._post(self._sampled.interim())
@@ -96,7 +96,7 @@ class Worker(Watcher):
             self.close()
 
     def on_exit(self) -> None:
-        if not psutil.pid_exists(self._settings.main_pid):
+        if not is_running(self._settings.main_pid):
             self._mailbox.remove()
         if self._mailbox.exists():
             self._post(self._full(is_last=True), has_ended=True)

@@ -50,12 +50,6 @@ class Places(Own):
                 if (part := getattr(shell, name, None)) is not None:
                     self._parts[id(part)] = self._parts[id(safe_read.attributes(part))] = name
 
-    def widened(self, holder: str, objects: Objects) -> Objects:
-        """A finding for `Out` is about all the outputs, whichever one its chain shows."""
-        if holder in ("__main__.Out", "__main__._oh") and not any(map(is_eager_tensor, objects)):
-            return Objects([*objects, *self._outputs.values()])
-        return objects
-
     def reference(self, edge: Objects) -> Reference | None:
         """Describe the edge from `edge[0]` to `edge[1]`, if the first is such a place."""
         place, item = edge
@@ -124,11 +118,17 @@ class Places(Own):
 
 def commands_for(references: Iterable[Reference]) -> list[str]:
     """Return each command once, in the order in which to run them."""
-    sorts = {reference.command: reference.sort for reference in references if reference.command}
-    if sum(sort == "output" for sort in sorts.values()) > _FEW_OUTPUTS:
-        return [*(command for command, sort in sorts.items() if sort != "output"), _RESET]
-    deleted = [command.removeprefix("del ") for command in sorts if command.startswith("del ")]
-    return [f"del {', '.join(deleted)}"] * bool(deleted) + [c for c in sorts if not c.startswith("del ")]
+    commands = dict.fromkeys(reference.command for reference in references if reference.command)
+    deleted = [command.removeprefix("del ") for command in commands if command.startswith("del ")]
+    return [f"del {', '.join(deleted)}"] * bool(deleted) + [c for c in commands if not c.startswith("del ")]
+
+
+def commands_for_outputs(references: Iterable[Reference]) -> list[str]:
+    """Return the commands that drop all outputs, if there are many. A reset alone can leave the recent ones."""
+    sorts = {reference.command: reference.sort for reference in references}
+    if sum(sort == "output" for sort in sorts.values()) <= _FEW_OUTPUTS:
+        return []
+    return [*(command for command, sort in sorts.items() if sort == "recent output"), _RESET]
 
 
 def _names(namespace: dict[str, Any], edge: Objects) -> list[str]:

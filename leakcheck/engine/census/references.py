@@ -8,12 +8,12 @@ import sys
 from dataclasses import replace
 
 from leakcheck.engine.census.listed import Listed
-from leakcheck.engine.census.places import Places, Reference, commands_for
+from leakcheck.engine.census.places import Places, Reference, commands_for, commands_for_outputs
 from leakcheck.engine.holders.query import KnownQuery
 from leakcheck.heap.chains import Chains
 from leakcheck.heap.checker_refs import Objects, Own
 from leakcheck.heap.search import Forest, Level, Scope, search
-from leakcheck.reports.model import Finding
+from leakcheck.reports.model import Finding, ReportData
 from leakcheck.reports.render.text import MAX_FINDINGS, ranked
 from leakcheck.tf import describe, is_eager_tensor, library_namespaces
 
@@ -28,9 +28,8 @@ class _Freeing(Own):
 
     def __init__(self, listed: Listed, places: Places) -> None:
         self.listed, self._places = listed, places
-        listed.objects = places.widened(listed.finding.holder, listed.objects)
         self.cuts = Objects()
-        self._references: dict[Reference, None] = {}
+        self.references: dict[Reference, None] = {}
         self._may_be_in_a_cycle = False
         self.is_complete = False
 
@@ -56,11 +55,11 @@ class _Freeing(Own):
             while node not in seen:
                 seen.add(node)
                 if (parent := parents[node]) < 0:
-                    self._references[Reference((chains.holder(end)[0] or chains.line(end),))] = None
+                    self.references[Reference((chains.holder(end)[0] or chains.line(end),))] = None
                     break
                 edge = Objects([objects[parent], objects[node]])
                 if reference := self._places.reference(edge):
-                    self._references[reference] = None
+                    self.references[reference] = None
                     self.cuts.append(edge)
                     break
                 node, is_plain = parent, is_plain and type(objects[parent]) in _PLAIN
@@ -68,7 +67,7 @@ class _Freeing(Own):
 
     def finding(self) -> Finding:
         finding = self.listed.finding
-        references = [reference for reference in self._references if reference.sort != "passing"]
+        references = [reference for reference in self.references if reference.sort != "passing"]
         if not references:
             return finding
         names = list(dict.fromkeys(name for reference in references for name in reference.names))
@@ -79,11 +78,15 @@ class _Freeing(Own):
         hint = ""
         if commands := commands_for(references):
             commands += [_COLLECT] * self._may_be_in_a_cycle
-            steps = ", then ".join(f"`{command}`" for command in commands)
+            steps = _steps(commands)
             hint = f"To free it, run {steps}."
             if stuck:
                 hint = f"Run {steps}. It stays alive until {_listing(stuck)} lets go of it too."
         return replace(finding, hint=hint, notes=(*finding.notes, *notes))
+
+
+def _steps(commands: list[str]) -> str:
+    return ", then ".join(f"`{command}`" for command in commands)
 
 
 def _listing(names: list[str]) -> str:
@@ -91,12 +94,12 @@ def _listing(names: list[str]) -> str:
     return ", ".join(names[:_MAX_NAMED]) + (f" and {more:,} more" if more > 0 else "")
 
 
-def with_ways_to_free(listed: list[Listed]) -> tuple[Finding, ...]:
-    """Return the findings, ranked. Those that a report shows get their references and the command that drops them."""
+def with_ways_to_free(report: ReportData, listed: list[Listed]) -> ReportData:
+    """Return `report` with these findings. Those that it shows get their references and the commands."""
     by_finding = {id(entry.finding): entry for entry in listed}
     ordered = [by_finding[id(finding)] for finding in ranked(tuple(entry.finding for entry in listed))]
     if not ordered:
-        return ()
+        return report
     places = Places()
     freeings = [_Freeing(entry, places) for entry in ordered[:MAX_FINDINGS]]
     # `sys` has the last traceback, and at Python's own prompt `builtins` has the last result.
@@ -105,10 +108,12 @@ def with_ways_to_free(listed: list[Listed]) -> tuple[Finding, ...]:
     for freeing in freeings:
         freeing.search_near(libraries)
     _search_libraries(freeings)
-    return (
-        *(freeing.finding() for freeing in freeings),
-        *(entry.finding for entry in ordered[MAX_FINDINGS:]),
-    )
+    findings = [freeing.finding() for freeing in freeings] + [
+        entry.finding for entry in ordered[MAX_FINDINGS:]
+    ]
+    commands = commands_for_outputs(reference for freeing in freeings for reference in freeing.references)
+    notes = (f"To drop the outputs of all cells, run {_steps(commands)}.",) if commands else ()
+    return replace(report, findings=tuple(findings), notes=notes)
 
 
 def _search_libraries(freeings: list[_Freeing]) -> None:
