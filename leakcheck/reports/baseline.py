@@ -7,11 +7,12 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from leakcheck.reports.files import FileFormatError, StrPath, read_json, write_atomically
-from leakcheck.reports.json_format import convert, require_format
+from leakcheck.reports.json_format import VERSION, convert, require_format, version_for
 from leakcheck.reports.model import Finding, Kind
 
 FORMAT = "leakcheck-baseline"
-VERSION = 1
+HOST, CYCLES = "host memory", "cycles"
+"""What a check may have looked at, besides tensors and the devices that it names."""
 _FINGERPRINT = re.compile(r"[0-9a-f]{8}")
 
 
@@ -23,6 +24,8 @@ class Entry(NamedTuple):
     holder: str
     tests: tuple[str, ...]
     """Empty where any test could be the one that shows it."""
+    host: bool = False
+    """Whether only a check of host memory shows it."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class _StoredEntry:
     kind: Kind = "leak"
     holder: str = ""
     tests: tuple[str, ...] = ()
+    host: bool = False
 
 
 @dataclass(frozen=True)
@@ -75,7 +79,9 @@ class Baseline:
             if not _FINGERPRINT.fullmatch(key := row.fingerprint.strip().lower()):
                 raise ValueError(f'has a "fingerprint" that is not 8 hexadecimal digits, in entry {number}')
             earlier = entries.get(key, row)  # a merge of two branches may have left it twice
-            entries[key] = Entry(key, row.kind, row.holder, tuple(sorted({*earlier.tests, *row.tests})))
+            entries[key] = Entry(
+                key, row.kind, row.holder, tuple(sorted({*earlier.tests, *row.tests})), row.host
+            )
         return cls(entries, stored.files, stored.unjudged, stored.root)
 
     def excuses(self, finding: Finding, test: str) -> bool:
@@ -105,10 +111,10 @@ class Baseline:
 
     def save(self, path: StrPath) -> None:
         entries = sorted(self.entries.values(), key=lambda entry: (entry.holder, entry.fingerprint))
-        rows = [entry._asdict() for entry in entries]
+        rows = [{k: v for k, v in entry._asdict().items() if k != "host" or v} for entry in entries]
         data = {
             "format": FORMAT,
-            "version": VERSION,
+            "version": version_for({entry.kind for entry in entries}),
             "entries": rows,
             "files": dict(sorted(self.files.items())),
         }
@@ -121,14 +127,26 @@ class Baseline:
 
 def is_nameless(finding: Finding) -> bool:
     """Unrelated leaks in native code share one fingerprint, so accepting one must not accept them all."""
-    return finding.holder.startswith(("<native", "<allocator", "<uncollectable"))
+    if finding.holder.startswith(("<native", "<allocator", "<uncollectable")):
+        return True
+    return _is_native_cause(finding.kind, finding.holder) and not finding.chain
 
 
-def could_show(entry: Entry, devices: frozenset[str]) -> bool:
-    """Growth shows only to a check that reads the device."""
+def _is_native_cause(kind: Kind, holder: str) -> bool:
+    """Whether it is `<kernel cache>` or the like. A chain from a fixture or a native object starts with "<" too."""
+    is_root = holder.startswith(("<fixture", "<allocator", "<native")) and ": " not in holder
+    return kind == "growth" and holder.startswith("<") and holder.endswith(">") and not is_root
+
+
+def could_show(entry: Entry, looked_at: frozenset[str]) -> bool:
+    """Growth shows only to a check that reads its device or host memory, and a cycle only where it is sought."""
     if entry.holder.startswith("<allocator"):
-        return any(entry.holder == f"<allocator of {device}>" for device in devices)
-    return entry.kind != "growth" or bool(devices)
+        return any(entry.holder == f"<allocator of {device}>" for device in looked_at)
+    if entry.host or _is_native_cause(entry.kind, entry.holder):
+        return HOST in looked_at
+    if entry.kind == "cycle":
+        return CYCLES in looked_at
+    return entry.kind != "growth" or bool(looked_at - {HOST, CYCLES})
 
 
 def file_of(test: str) -> str:

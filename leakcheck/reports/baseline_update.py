@@ -27,6 +27,7 @@ class BaselineUpdate:
         self._by_any_test: set[str] = set()
 
     def saw_test(self, test: str, *, judged: bool, devices: frozenset[str] = frozenset()) -> None:
+        """`devices` may also have `HOST` and `CYCLES`."""
         if judged:
             self._judged[test] = devices
         else:
@@ -36,7 +37,7 @@ class BaselineUpdate:
         self._fixtures[name] = frozenset() if judged else None
 
     def saw_finding(self, finding: Finding, test: str) -> None:
-        entry = Entry(finding.fingerprint, finding.kind, finding.holder, ())
+        entry = Entry(finding.fingerprint, finding.kind, finding.holder, (), finding.is_of_host)
         self._found[entry.fingerprint] = min(entry, self._found.get(entry.fingerprint, entry))
         self._shown_by.setdefault(entry.fingerprint, set()).add(test)
         # Every test that appends to a list shows that leak. A lazy global or a cache is filled by whichever is first.

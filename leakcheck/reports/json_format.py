@@ -4,14 +4,16 @@ The keys are the fields of the dataclasses in model.py, so a new field with a de
 """
 
 import re
+from collections.abc import Collection
 from dataclasses import is_dataclass
 from typing import Any, TypedDict, TypeVar
 
-from leakcheck.reports.model import CENSUS, KINDS, Chain, Link, ReportData
+from leakcheck.reports.model import CENSUS, KINDS, Account, Chain, Link, ReportData
 from leakcheck.sizes import MAX_SIZE
 
 FORMAT = "leakcheck-report"
-VERSION = 1
+VERSION = 2
+"""The newest that is read. A file is written as version 1 unless it has a kind that readers of that refuse."""
 
 _FINGERPRINT = re.compile(r"[0-9A-Za-z]{0,64}")
 _MAX_PROBLEM = 200  # a message may quote a value of any length
@@ -25,7 +27,13 @@ class _StoredLink(TypedDict):
 
 def to_dict(report: ReportData) -> dict[str, Any]:
     """Return `report` as dicts, lists, strings and numbers."""
-    return {"format": FORMAT, "version": VERSION, "failed": report.failed, **_plain(report)}
+    kinds = {*report.fail_on, *(finding.kind for finding in (*report.findings, *report.excused))}
+    return {"format": FORMAT, "version": version_for(kinds), "failed": report.failed, **_plain(report)}
+
+
+def version_for(kinds: Collection[str]) -> int:
+    """Return the oldest version of a report or baseline that can hold these kinds."""
+    return 2 if "cycle" in kinds else 1
 
 
 def _plain(value: object) -> Any:
@@ -97,20 +105,42 @@ def _tidied(value: object) -> Any:
 def _check_values(report: ReportData) -> None:
     """Refuse what has the right type, and still cannot be added up or shown."""
     _check_numbers(report, "$")
-    amounts = [report.checked, *(usage.limit or 0 for usage in report.devices)]
+    amounts = [report.checked, report.seconds, *(usage.limit or 0 for usage in report.devices)]
     for f in (*report.findings, *report.excused):
-        amounts += [f.count, f.nbytes, *(amount for _, amount in (*f.objects, *f.devices, *f.sites))]
+        amounts += [
+            f.count,
+            f.nbytes,
+            *(amount for _, amount in (*f.objects, *f.devices, *f.sites, *f.by_test)),
+        ]
+        amounts += [f.retained or 0, f.length or 0]
+        if f.grows_at is not None and not 0 <= f.grows_at < len(f.chain):
+            raise ValueError(f"grows_at must be an index into a chain of {len(f.chain)}, not {f.grows_at}")
+    for index, a in enumerate(report.accounts):
+        _check_lengths(a, f"accounts[{index}]")
+        amounts += [a.start, a.peak, a.end, a.seconds, a.available or 0, *a.levels]
+        amounts += [*(share.nbytes for share in a.shares), *(nbytes for _, nbytes in a.largest_tests)]
     if min(amounts) < 0:
         raise ValueError(f"a count or a size must be zero or more, not {min(amounts)}")
-    for group in (report.findings, report.excused, report.series):
-        for name in (each.fingerprint for each in group):
-            if not _FINGERPRINT.fullmatch(name):
-                raise ValueError(f"a fingerprint must be letters and digits, not {name!r}")
+    shares = [share for account in report.accounts for share in account.shares]
+    names = [f.fingerprint for f in (*report.findings, *report.excused)]
+    for name in (*names, *(s.fingerprint for s in report.series), *(s.fingerprint for s in shares)):
+        if not _FINGERPRINT.fullmatch(name):
+            raise ValueError(f"a fingerprint must be letters and digits, not {name!r}")
     for index, series in enumerate(report.series):
         if series.labels and len(series.labels) != len(series.points):
             raise ValueError(f"series[{index}].labels must have one label for each point")
     if unknown := report.fail_on - {*KINDS, "unmeasured"}:
         raise ValueError(f"fail_on has {min(unknown)!r}, which is not a kind")
+
+
+def _check_lengths(account: Account, where: str) -> None:
+    if len(account.levels) != len(account.positions):
+        raise ValueError(f"{where}.levels must have one level for each position")
+    if account.labels and len(account.labels) != len(account.positions):
+        raise ValueError(f"{where}.labels must have one label for each position")
+    for index, share in enumerate(account.shares):
+        if share.levels and len(share.levels) != len(account.positions):
+            raise ValueError(f"{where}.shares[{index}].levels must have one level for each position")
 
 
 def _check_numbers(value: object, where: str) -> None:

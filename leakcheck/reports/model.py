@@ -31,6 +31,10 @@ CENSUS = "this process"
 
 DEFAULT_FAIL_ON = frozenset({"leak", "growth"})
 
+_NOTICEABLE = 2**25  # a clean TensorFlow process drifts by up to this much, in thread stacks and arenas
+_LARGE = 2**28  # this much matters, however much else is explained
+_LARGE_PART = 0.1  # between the two, an account is good if it explains nine tenths
+
 _COUNTER = re.compile(r"0x[0-9a-fA-F]+|(?<=-)[0-9]+")
 
 
@@ -128,7 +132,10 @@ class Finding:
     retained: int | None = None
     """The bytes that letting go of the holder would give back, or None if that is unknown."""
     is_estimate: bool = False
-    """Whether `retained` rests on a model of what native code keeps, or on sampled blocks."""
+    """Whether `retained` rests on a model of what native code keeps, or on sampled blocks.
+
+    With no `retained`, it says that the size is unknown.
+    """
     grows_at: int | None = None
     """The index in `chain` of the container that grew, which is the link to change."""
     length: int | None = None
@@ -146,6 +153,16 @@ class Finding:
     def size(self) -> int:
         """What findings are ranked by."""
         return self.nbytes if self.retained is None else self.retained
+
+    @property
+    def has_unknown_size(self) -> bool:
+        """Whether it was weighed in vain. A finding that nobody weighed has no `retained` either."""
+        return self.retained is None and self.is_estimate
+
+    @property
+    def is_of_host(self) -> bool:
+        """Whether its bytes are the process's heap, and no device's."""
+        return self.nbytes > 0 and not self.devices
 
 
 @dataclass(frozen=True)
@@ -226,8 +243,19 @@ class Account:
     """How much more the machine or its container could give at the end."""
 
     @property
+    def gained(self) -> int:
+        return max(self.end - self.start, 0)
+
+    @property
     def unexplained(self) -> int:
+        if not self.shares:
+            return self.gained
         return sum(share.nbytes for share in self.shares if share.row == "unexplained")
+
+    @property
+    def is_largely_unexplained(self) -> bool:
+        """Whether so much is not explained that no report may call the run clean."""
+        return self.unexplained >= min(max(_NOTICEABLE, _LARGE_PART * self.gained), _LARGE)
 
 
 @dataclass(frozen=True)

@@ -42,11 +42,11 @@ class Report(ReportData):
         """Write the report as JSON, atomically."""
         write_atomically(path, json.dumps(self.to_dict(), indent=1, allow_nan=False) + "\n")
 
-    def to_html(self) -> str:
-        """Return the page that `save_html` writes."""
+    def to_html(self, *, drawings: bool = True) -> str:
+        """Return the page that `save_html` writes. Without `drawings` it is quick, and starts no program."""
         from leakcheck.reports.render.html import render_page
 
-        return render_page(self)
+        return render_page(self, drawings=drawings)
 
     def save_html(self, path: StrPath) -> None:
         """Write the report as one HTML file that works offline."""

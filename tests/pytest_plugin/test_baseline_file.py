@@ -38,7 +38,7 @@ def test_version_1_reads_and_writes_back(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (json.dumps({**VERSION_1, "version": 2}), "version 2; this leakcheck reads up to 1"),
+        (json.dumps({**VERSION_1, "version": 3}), "version 3; this leakcheck reads up to 2"),
         (json.dumps({"name": "package"}), "not a leakcheck baseline"),
         (json.dumps({**VERSION_1, "entries": [{"fingerprint": 12345678}]}), "$.entries[0].fingerprint"),
         ("[" * 100_000, "nest"),

@@ -62,7 +62,7 @@ def changed(place, value):
     [
         ([1], 'is not a leakcheck report: it lacks "format": "leakcheck-report"'),
         ({"format": "coverage"}, "is not a leakcheck report: its \"format\" is 'coverage'"),
-        (changed(["version"], 2), "is a newer report (version 2; this leakcheck reads up to 1): upgrade"),
+        (changed(["version"], 3), "is a newer report (version 3; this leakcheck reads up to 2): upgrade"),
         (changed(["version"], "1"), "has no valid \"version\": found '1'"),
         (changed(["findings"], None), "is not a valid report: `findings` is missing"),
         (changed(["findings", 1, "kind"], "Leak"), "'Leak' - at `$.findings[1].kind`"),

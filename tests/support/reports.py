@@ -1,6 +1,9 @@
 """Reports for the tests of rendering and of the command line."""
 
+from dataclasses import replace
+
 from leakcheck.reports.model import (
+    Account,
     Chain,
     DeviceUsage,
     Finding,
@@ -8,6 +11,7 @@ from leakcheck.reports.model import (
     Rate,
     ReportData,
     Series,
+    Share,
     Trace,
     Unmeasured,
     fingerprint_of,
@@ -78,6 +82,32 @@ FULL = ReportData(
 )
 
 
+def with_text_in_a_run(text):
+    """Return a report with `text` in every field that only a run or a true size brings."""
+    old = with_text(text)
+    branch = Chain([Link(text, text), Link(f"{text}.", text)])
+    one = replace(
+        old.findings[0],
+        process=text,
+        by_test=((text, 4),),
+        other_holders=(f"{text}.",),
+        grows_at=0,
+        length=2,
+        branches=(branch,),
+    )
+    shares = (Share(text, "python", 4, one.fingerprint, (0, 4), text),)
+    account = Account(0, 4, 4, "test", text, 1, shares, (0, 1), (0, 4), (text, text), ((text, 4),))
+    return replace(
+        old,
+        findings=(one,),
+        accounts=(account,),
+        command=text,
+        started=text,
+        is_partial=True,
+        running=(text,),
+    )
+
+
 def with_text(text):
     """Return a report with `text` in every field that can hold users' text."""
     one = Finding(
@@ -103,3 +133,58 @@ def with_text(text):
         series=(Series(text, "bytes", "step", ((1, 0), (2, 4)), labels=(text, text)),),
         notes=(text,),
     )
+
+
+MIB = 2**20
+PREDICTIONS = finding(
+    "train.CALLBACK.predictions",
+    chain=[
+        ("train.CALLBACK", "Evaluate"),
+        (".predictions", "list"),
+        ("[294]", "dict"),
+        ("['logits']", "ndarray float32[512,1024]"),
+    ],
+    count=295,
+    nbytes=590 * MIB,
+    objects=(("array", 295),),
+    hint="Reduce each array to what you need, or bound .predictions.",
+    rate=Rate("second", 7, 14 * MIB),
+    retained=590 * MIB,
+    grows_at=1,
+    length=295,
+    other_holders=("plots.LAST[0]",),
+    by_test=(("t.py::test_a", 500 * MIB), ("t.py::test_b", 90 * MIB)),
+)
+PREDICTIONS = replace(PREDICTIONS, branches=(Chain([*PREDICTIONS.chain[:3], Link("['image']", "bytes")]),))
+KERNELS = finding("<kernel cache>", "growth", nbytes=90 * MIB, sites=(("train.py:31", 40),))
+ACCOUNT = Account(
+    252 * MIB,
+    990 * MIB,
+    972 * MIB,
+    "second",
+    seconds=41,
+    shares=(
+        Share(
+            PREDICTIONS.holder,
+            "python",
+            590 * MIB,
+            PREDICTIONS.fingerprint,
+            (0, 100 * MIB, 350 * MIB, 590 * MIB),
+        ),
+        Share(KERNELS.holder, "cache", 90 * MIB, KERNELS.fingerprint, (0, 40 * MIB, 60 * MIB, 90 * MIB)),
+        Share("freed heap", "pool", 25 * MIB, note="The allocator keeps it for reuse."),
+        Share("not explained", "unexplained", 15 * MIB),
+    ),
+    positions=(0, 10, 25, 41),
+    levels=(252 * MIB, 420 * MIB, 700 * MIB, 972 * MIB),
+    rate=14 * MIB,
+    available=21840 * MIB,
+)
+RUN = ReportData(
+    "train.py",
+    (KERNELS, PREDICTIONS),
+    accounts=(ACCOUNT,),
+    command="python train.py --epochs 3",
+    started="2025-03-01T09:30:00+00:00",
+    seconds=41,
+)

@@ -6,12 +6,13 @@ objgraph walks stand-ins built from the report. It never sees a live tensor and 
 import io
 import re
 from collections.abc import Sequence
-from itertools import pairwise
+from dataclasses import replace
 from typing import Any
 
-from leakcheck.reports.model import KINDS, Finding, Link, ReportData
+from leakcheck.reports.model import KINDS, Chain, Finding, Link, ReportData
 from leakcheck.reports.render.numbers import format_amount, format_count, format_rate, shorten
 from leakcheck.reports.render.text import ranked
+from leakcheck.reports.render.tree import Step, steps_of
 
 MAX_CHAINS = 24
 MAX_LINKS = 24
@@ -28,9 +29,10 @@ _DEFAULTS = (
 _ROOT_STYLE = 'fillcolor="#ddf4ff", color="#0969da", fontcolor=black'
 _END_STYLES: dict[str, str] = {
     **dict.fromkeys(map(str, KINDS), 'fillcolor="#eaeef2", color="#57606a"'),
-    **dict.fromkeys(("leak", "growth", "peak"), 'fillcolor="#ffebe9", color="#cf222e"'),
+    **dict.fromkeys(("leak", "growth", "peak", "cycle"), 'fillcolor="#ffebe9", color="#cf222e"'),
     "library": 'fillcolor="#fff8c5", color="#9a6700"',
 }
+_MARK_STYLE = 'fillcolor="#ffd8b5", color="#bc4c00", penwidth=2.5, fontcolor=black'
 _STATEMENT = re.compile(r"  (o\d+)(?: -> (o\d+))?(.*)")
 
 
@@ -54,9 +56,7 @@ def report_to_dot(report: ReportData) -> str:
         lines.append(f"{body}  }}\n")
         if index >= _COLUMNS:  # Graphviz's own `pack` loses the labels of edges inside clusters
             above = index - _COLUMNS
-            lines.append(
-                f"  n{above}_{len(_links(findings[above])) - 1} -> n{index}_0[style=invis, minlen=2];\n"
-            )
+            lines.append(f"  n{above}_{_deepest(findings[above])} -> n{index}_0[style=invis, minlen=2];\n")
     if len(findings) > MAX_CHAINS:
         rest = format_count(len(findings) - MAX_CHAINS, "more finding")
         lines.append(f'  rest[shape=plain, style="", label="and {rest}"];\n')
@@ -74,10 +74,16 @@ def _bodies(findings: Sequence[Finding]) -> list[str]:
         return []
     import objgraph
 
-    chains = [_stand_ins(finding) for finding in findings]
+    trees = [_steps(finding) for finding in findings]
+    chains = [_stand_ins(finding, steps) for finding, steps in zip(findings, trees, strict=True)]
     output = io.StringIO()
     objgraph.show_refs(
-        [chain[0] for chain in chains],
+        [
+            node
+            for steps, chain in zip(trees, chains, strict=True)
+            for step, node in zip(steps, chain, strict=True)
+            if not step.depth
+        ],
         max_depth=10**9,  # objgraph darkens nodes as they near this depth
         filter=lambda obj: type(obj) is _StandIn,
         extra_node_attrs=lambda node: {"label": node.label},
@@ -93,35 +99,36 @@ def _bodies(findings: Sequence[Finding]) -> list[str]:
             source, target, attributes = match.groups()
             index, name = names[source]
             bodies[index].append(f"  {name}{f' -> {names[target][1]}' if target else ''}{attributes}\n")
-    for index, (finding, chain) in enumerate(zip(findings, chains, strict=True)):
-        bodies[index].append(f"  n{index}_0[{_ROOT_STYLE}];\n")
-        bodies[index].append(f"  n{index}_{len(chain) - 1}[{_END_STYLES[finding.kind]}];\n")
+    for index, (finding, steps) in enumerate(zip(findings, trees, strict=True)):
+        for number, step in enumerate(steps):
+            styles = [_ROOT_STYLE] * (not step.depth) + [_END_STYLES[finding.kind]] * (not step.children)
+            styles += [_MARK_STYLE] * bool(step.mark)
+            bodies[index] += [f"  n{index}_{number}[{style}];\n" for style in styles]
     return ["".join(body) for body in bodies]
 
 
-def _links(finding: Finding) -> list[Link]:
-    links = list(finding.chain) or [Link(finding.holder, "")]
-    if len(links) > MAX_LINKS:
-        half = MAX_LINKS // 2
-        gap = Link("...", format_count(len(links) - 2 * half, "more step"))
-        links = [*links[:half], gap, *links[-half:]]
-    return links
+def _steps(finding: Finding) -> list[Step]:
+    return steps_of(
+        finding if finding.chain else replace(finding, chain=Chain([Link(finding.holder, "")])), MAX_LINKS
+    )
 
 
-def _stand_ins(finding: Finding) -> list[_StandIn]:
-    links = _links(finding)
-    labels = [[link.target] for link in links]
-    labels[0].insert(0, links[0].edge)
-    if amount := format_amount(finding):
-        labels[-1].append(f"{amount} in all" if finding.count > 1 else amount)
-    if finding.rate:
-        labels[-1].append(f"+{format_rate(finding.rate)}")
-    nodes = [_StandIn() for _ in links]
-    for node, lines in zip(nodes, labels, strict=True):
+def _deepest(finding: Finding) -> int:
+    depths = [step.depth for step in _steps(finding)]
+    return depths.index(max(depths))
+
+
+def _stand_ins(finding: Finding, steps: list[Step]) -> list[_StandIn]:
+    nodes = {step: _StandIn() for step in steps}
+    for step, node in nodes.items():
+        lines = [step.edge * (not step.depth), step.target, step.mark]
+        if step.is_end and (amount := format_amount(finding)):
+            lines.append(f"{amount} in all" if finding.count > 1 and not finding.has_unknown_size else amount)
+        if step.is_end and finding.rate:
+            lines.append(f"+{format_rate(finding.rate)}")
         node.label = "\n".join(_line(line) for line in lines if line)
-    for link, (parent, child) in zip(links[1:], pairwise(nodes), strict=True):
-        parent[_key(link.edge)] = child
-    return nodes
+        node.update((_key(child.edge), nodes[child]) for child in step.children)
+    return list(nodes.values())
 
 
 def _key(edge: str) -> Any:

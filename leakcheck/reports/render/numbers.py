@@ -1,7 +1,19 @@
 """Counts, sizes and rates in words, for drawings, pages and tables."""
 
+from collections.abc import Sequence
+
 from leakcheck.reports.model import Finding, Rate, printable
 from leakcheck.sizes import format_size
+
+MAX_NAME, MAX_SENTENCE = 200, 1000
+MAX_LISTED = 5
+
+_SMALL = (
+    2**16
+)  # below this, a finding's size is its tensors' bytes, unless more than their wrappers hangs on them
+_WRAPPERS = 2**12  # the Python objects and handles of a few tensors
+_SHARED = 0.9  # a holder that retains less than this part of its tensors' bytes shares them with another
+_WORTH_SHOWING = 2**20  # beside something of unknown size, less than this would mislead
 
 
 def shorten(text: str, limit: int) -> str:
@@ -13,6 +25,24 @@ def shorten(text: str, limit: int) -> str:
         return text
     head = (limit - 3) // 2
     return f"{text[:head]}...{text[head + 3 - limit :]}"
+
+
+def format_names(names: Sequence[str]) -> str:
+    """Return the first few of users' `names`, and how many more there are."""
+    shown = ", ".join(shorten(name, MAX_NAME) for name in names[:MAX_LISTED])
+    return shown + (f" and {len(names) - MAX_LISTED:,} more" if len(names) > MAX_LISTED else "")
+
+
+def format_duration(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.0f} {unit}"
+    return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.1f} s"
+
+
+def format_period(rate: Rate) -> str:
+    """Return "a call" and the like."""
+    return f"a {rate.per}"
 
 
 def format_number(number: float) -> str:
@@ -29,11 +59,31 @@ def format_quantity(value: float, unit: str) -> str:
     return format_size(value) if unit == "bytes" else format_number(value)
 
 
+def tells_more(finding: Finding) -> bool:
+    """Whether `retained` says something that the bytes of the finding's tensors do not."""
+    if finding.retained is None:
+        return False
+    is_small = max(finding.retained, finding.nbytes) < _SMALL
+    return not (finding.devices and is_small and abs(finding.retained - finding.nbytes) < _WRAPPERS)
+
+
+def format_true_size(findings: Sequence[Finding]) -> str:
+    """Return what letting go of the holders would give back: "about 112.0 MiB retained". It may be empty."""
+    nbytes = sum(finding.size if tells_more(finding) else finding.nbytes for finding in findings)
+    if any(finding.has_unknown_size for finding in findings):
+        return f"at least {format_size(nbytes)}" if nbytes >= _WORTH_SHOWING else "size unknown"
+    if weighed := [finding for finding in findings if tells_more(finding)]:
+        return f"{'about ' * any(f.is_estimate for f in weighed)}{format_size(nbytes)} retained"
+    return format_size(nbytes) if nbytes else ""
+
+
 def format_amount(finding: Finding) -> str:
-    """Return "3 tensors, 1 graph, 48.0 KiB"."""
+    """Return "3 tensors, 1 graph, 48.0 MiB retained"."""
     objects = finding.objects or ((("object", finding.count),) if finding.count else ())
     parts = [format_count(count, noun) for noun, count in objects]
-    return ", ".join([*parts, format_size(finding.nbytes)] if finding.nbytes else parts)
+    if finding.devices and tells_more(finding) and finding.size < _SHARED * finding.nbytes:
+        parts.append(format_size(finding.nbytes))
+    return ", ".join(filter(None, [*parts, format_true_size([finding])]))
 
 
 def format_rate(rate: Rate) -> str:

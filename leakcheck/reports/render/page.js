@@ -18,3 +18,8 @@ for (const filters of document.querySelectorAll(".leakcheck .filters")) {
   filters.addEventListener("input", apply);
   filters.hidden = false;
 }
+for (const link of document.querySelectorAll(".leakcheck .legend a")) {
+  link.addEventListener("click", () => {
+    Object.assign(document.getElementById(link.hash.slice(1)), { open: true, hidden: false });
+  });
+}

@@ -1,6 +1,7 @@
 """A series as an inline SVG plot."""
 
 import math
+from collections.abc import Sequence
 from html import escape
 
 from leakcheck.reports.model import Series
@@ -14,13 +15,13 @@ _MAX_DOTS = 40
 
 def plot(series: Series) -> str:
     """Return an <svg> element. Hovering over a point shows its value and label."""
-    shown = _thin(series)
+    shown = thinned([y for _, y in series.points])
     xs = [series.points[index][0] for index in shown]
     ys = [series.points[index][1] for index in shown]
     x_low, x_high = min(xs), max(xs)
     # Process memory rises by a sliver of its level, so an axis from zero would hide the rise.
     y_floor = min(ys) if min(ys) < 0 or 0 < max(ys) - min(ys) < max(ys) / 4 else 0
-    y_step = _step(max(ys) - y_floor, 3, binary=series.unit == "bytes")
+    y_step = round_step(max(ys) - y_floor, 3, binary=series.unit == "bytes")
     y_step = max(y_step, 2 ** math.ceil(math.log2(max(abs(y_floor), 1) / 1024)))
     y_ticks = range(math.floor(y_floor / y_step), max(math.ceil(max(ys) / y_step), 1) + 1)
     y_low, y_high = y_ticks[0] * y_step, y_ticks[-1] * y_step
@@ -38,7 +39,7 @@ def plot(series: Series) -> str:
         parts.append(f'<path class="grid" d="M{_LEFT} {y:.1f}H{_RIGHT}"/>')
         text = format_quantity(tick * y_step, series.unit)
         parts.append(f'<text x="{_LEFT - 6}" y="{y + 4:.1f}" text-anchor="end">{text}</text>')
-    x_step = _step(x_high - x_low, 5, binary=False)
+    x_step = round_step(x_high - x_low, 5, binary=False)
     for tick in range(math.ceil(x_low / x_step), math.floor(x_high / x_step) + 1)[:8]:
         x, text = across(tick * x_step), format_number(tick * x_step)
         parts.append(f'<text x="{x:.1f}" y="{_BOTTOM + 16}" text-anchor="middle">{text}</text>')
@@ -57,19 +58,18 @@ def plot(series: Series) -> str:
     return "".join([*parts, "</svg>"])
 
 
-def _thin(series: Series) -> list[int]:
+def thinned(values: Sequence[float]) -> list[int]:
     """Return the indices to draw: the ends, and the lowest and highest point of each stretch."""
-    count = len(series.points)
+    count = len(values)
     if count <= _MAX_POINTS:
         return list(range(count))
-    values = [y for _, y in series.points]
     size = math.ceil(2 * count / _MAX_POINTS)
     stretches = [range(start, min(start + size, count)) for start in range(0, count, size)]
     extremes = {pick(stretch, key=values.__getitem__) for stretch in stretches for pick in (min, max)}
     return sorted({0, count - 1, *extremes})
 
 
-def _step(span: float, intervals: int, *, binary: bool) -> int:
+def round_step(span: float, intervals: int, *, binary: bool) -> int:
     """Return a round whole step that cuts `span` into at most `intervals` parts."""
     least = max(span / intervals, 1)
     if binary:
