@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+import threading
 from collections.abc import Callable
 from enum import IntEnum
 from types import FrameType, ModuleType
@@ -13,6 +14,7 @@ from leakcheck.heap.collector import array_type, scanner, tracked_objects, when_
 from leakcheck.heap.marks import Mark
 from leakcheck.heap.safe_read import is_a
 from leakcheck.heap.stacks import module_of, other_stacks, outward
+from leakcheck.unpatched import thread_id
 
 _OWN_MODULES = ("leakcheck.heap.", "leakcheck.tf.", "leakcheck.engine.", "leakcheck.meters.")
 
@@ -53,7 +55,7 @@ class Query(Own):
         self.frame_level: Callable[[FrameType], Level] = lambda frame: Level.HELD
         """The level of a frame of this thread."""
         self.frames_last: Callable[[FrameType], bool] | None = None
-        """If set, the outermost frame that leads to an object names it, and the frames that it picks come last."""
+        """Tells a library's frame. If it is set, the outermost frame that leads to an object names it."""
 
     def add_root(self, root: object, level: Level, name: str) -> None:
         """Start paths at `root`. The first word on an object stands.
@@ -104,8 +106,15 @@ def _add_frames(frames: Objects, query: Query, scope: Scope) -> None:
             (f, Level.NEVER if module_of(f).startswith(_OWN_MODULES) else Level.HELD) for f in stack
         )
     frames.reverse()  # a caller's local is a steadier name than the argument of whatever it is calling just now
-    if (is_last := query.frames_last) is not None:
-        frames.sort(key=lambda entry: is_last(entry[0]))
+    if (is_library := query.frames_last) is not None:
+        # The main thread's frames last longest. Those around all of the user's code belong to whatever runs it.
+        stacks = {**other_stacks(), thread_id(): list(outward(sys._getframe(2)))}
+        main = set(map(id, stacks.get(threading.main_thread().ident or 0, ())))
+        around = {
+            id(f) for stack in stacks.values() for f in itertools.takewhile(is_library, reversed(stack))
+        }
+        del stacks
+        frames.sort(key=lambda entry: (id(entry[0]) in around, id(entry[0]) not in main))
 
 
 def search(

@@ -202,6 +202,9 @@ class Snapshot(Own):
             groups = [
                 g for g in found.groups if not all(is_empty_default_graph(objects[n]) for n in g.targets())
             ]
+            for group in groups:  # its container also has what a growing holder inside it keeps
+                if any(holder.name.startswith(group.holder) for holder in taken):
+                    group.kind = "live"
             for group, finding in builder.findings(found, groups).items():
                 yield Holder(group.holder, group.ignored), finding
         yield from (pair for pair in self.on_tapes(builder) if pair[0] not in taken)

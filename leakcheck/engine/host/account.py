@@ -52,6 +52,7 @@ def balanced(gain: int, shares: Iterable[Share], *, freed: int = 0, touched: int
     gain, total = max(gain, 0), sum(share.nbytes for share in named)
     if total > gain:
         named = [_scaled(share, gain / total) for share in named]
+        named[0] = replace(named[0], nbytes=gain - sum(share.nbytes for share in named[1:]))
     left = gain - sum(share.nbytes for share in named)
     for share, most in (*pools, (_TOUCHED, touched), (_FREED, freed)):
         if (nbytes := min(most, left)) > 0:

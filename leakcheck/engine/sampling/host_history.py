@@ -60,6 +60,8 @@ class HostHistory(Own):
         self.causes: dict[str, Track] = {}
         self.latest = Counter[Origin]()
         """The recorded bytes in the last sample."""
+        self.largest: dict[str, Counter[Origin]] = {}
+        """Each cause's part of them, in the sample in which it had most."""
         self.resident, self.mapped, self.freed, self.heap = Track(), Track(), Track(), Track()
         self.origins: Origins | None = None
         self.why_no_hooks = ""
@@ -113,11 +115,13 @@ class HostHistory(Own):
                 self.why_no_hooks = str(reason)
         if self._recording is not None and self.origins is not None and self._recording.is_open:
             self.latest = self.origins.totals(self._recording.levels().items())
-            totals = Counter[str]()
+            parts = {name: Counter[Origin]() for name in self.causes}
             for origin, nbytes in self.latest.items():
-                totals[origin.cause.holder] += nbytes
-            for name in totals.keys() | self.causes.keys():
-                self.causes.setdefault(name, Track(self.heap.moments[:-1])).add(moment, totals[name])
+                parts.setdefault(origin.cause.holder, Counter())[origin] = nbytes
+            for name, part in parts.items():
+                self.causes.setdefault(name, Track(self.heap.moments[:-1])).add(moment, part.total())
+                if part.total() > self.largest.get(name, Counter()).total():
+                    self.largest[name] = part
 
     def _placed(self) -> int:
         """Return the bytes that the user's holders have, and those that no Python holder can."""

@@ -83,10 +83,10 @@ class HostRunVerdict:
         self, totals: dict[str, int], holders: list[tuple[HeldBytes, int]]
     ) -> tuple[list[NativeCause], Counter[str]]:
         """Return what is left of these totals by cause, and what each holder keeps of them through native code."""
-        amounts, latest = Counter[Origin](), self._history.latest
-        for origin, nbytes in latest.items():
-            if now := self._history.causes[origin.cause.holder].values[-1]:
-                amounts[origin] = totals[origin.cause.holder] * nbytes // now
+        amounts = Counter[Origin]()
+        for name, parts in self._history.largest.items():
+            whole = parts.total()
+            amounts.update({origin: totals[name] * nbytes // whole for origin, nbytes in parts.items()})
         if (origins := self._history.origins) is None:
             return [], Counter()
         more = origins.give_to_holders(amounts, [(held.holder, gain) for held, gain in holders])
@@ -123,8 +123,7 @@ class HostRunVerdict:
         track, trend = course.track, course.trend
         if not (
             self._has_tensor_finding(held)
-            or (held.holder.finding.objects[:1]
-            and held.holder.finding.objects[0][0] in ("tensor", "graph"))
+            or (held.holder.finding.objects[:1] and held.holder.finding.objects[0][0] in ("tensor", "graph"))
         ):
             phase = self._phases.during(track.moments[trend.first + 1 : trend.last + 1])
             when = f"{self._axis} {format_number(track.moments[trend.last].shown)}"
@@ -208,8 +207,8 @@ class HostRunVerdict:
             first = each.values[0]
             return [max(each.at(moment) - first, 0) for moment in moments]
 
-        held = [(each, levels(each.track)) for each, _ in self._holders]
-        causes = {name: levels(each) for name, each in history.causes.items()}
+        held = [(each, levels(course.track)) for each, course in self._holders]
+        causes = {name: levels(course.track) for name, course in self._causes.items()}
         native, more = self._native(
             {name: values[-1] for name, values in causes.items()},
             [(each, values[-1]) for each, values in held],
