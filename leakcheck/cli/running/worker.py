@@ -4,7 +4,6 @@ import json
 import sys
 from typing import NamedTuple
 
-
 from leakcheck.cli.running import names
 from leakcheck.cli.running.children import is_running
 from leakcheck.cli.running.mailbox import Mailbox, Record

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 from leakcheck.heap import safe_read
 from leakcheck.heap.checker_refs import Objects, Own
 from leakcheck.heap.stacks import local_variables, outward
-from leakcheck.tf import is_eager_tensor, is_library
+from leakcheck.tf import is_library
 
 _LAST_ERROR = ("last_value", "last_traceback", "last_exc")
 _RECENT = ("_", "__", "___")
