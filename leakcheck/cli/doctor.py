@@ -13,6 +13,7 @@ from typing import NamedTuple
 import leakcheck
 from leakcheck.cli.terminal import Terminal
 from leakcheck.heap.collector import UnmeasurableError, scanner
+from leakcheck.meters.hooks import HooksUnavailable, Recording
 from leakcheck.reports.model import printable
 from leakcheck.reports.render.graphviz import INSTALL, GraphvizError, draw
 from leakcheck.sizes import format_size
@@ -59,6 +60,7 @@ def _examine(require_gpu: bool) -> Iterator[Line]:
     if FAILED in (scanning.status, loading.status):
         return
     yield _attempt("tensors", _catch_a_tensor)
+    yield _attempt("host", _catch_host_growth)
     yield from _devices(require_gpu)
 
 
@@ -158,6 +160,21 @@ def _catch_a_tensor() -> Line:
     check = leakcheck.assert_no_new_tensors
     with planted_leaks.PlantedLeaks(names.CPU) as plot:
         return _verdict("tensors", "a kept tensor", _caught(check(plot.keep)), _caught(check(plot.drop)))
+
+
+def _catch_host_growth() -> Line:
+    check = leakcheck.assert_no_host_growth
+    with planted_leaks.PlantedLeaks(names.CPU) as plot:
+        line = _verdict("host", "a native leak", _caught(check(plot.forget)), _caught(check(plot.drop)))
+    try:
+        Recording().close()
+    except HooksUnavailable as reason:
+        return Line(
+            GAP if line.status == OK else line.status,
+            "host",
+            f"{line.text}, but native code is not named: {reason}",
+        )
+    return line
 
 
 def _catch_growth(device: str) -> Line:

@@ -5,7 +5,7 @@ import pytest
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 REGISTRY = "tensorflow.python.framework.ops.gradient_registry"
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="process memory needs Linux or psutil")
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="the allocator hooks need Linux")
 
 
 @pytest.mark.parametrize(
@@ -13,7 +13,7 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="process memory ne
     [
         ("loss_history", "loss_history.HISTORY", "Keep float(loss)"),
         ("retracing", "retracing.decay", "traced 8 times"),
-        pytest.param("seeded_random", "process memory", "inside a tf.function", marks=on_linux),
+        pytest.param("seeded_random", "<kernel cache>", "inside one tf.function", marks=on_linux),
     ],
 )
 def test_each_leak_is_found_and_its_fix_is_clean(report, name, holder, hint):
@@ -40,3 +40,20 @@ def test_swish_written_as_plain_ops_leaves_nothing(report, python):
     fixed = report(EXAMPLES / "swish_search.py", "--trials", "6", "--fixed")
     assert (fixed.returncode, fixed.report.unmeasured) == (0, ())
     assert set(fixed.kinds.values()) <= {"live"} and REGISTRY not in fixed.kinds
+
+
+@pytest.mark.parametrize(
+    ("name", "link", "hint"),
+    [
+        ("search", ".histories", "collection"),
+        ("server", ".versions", "collection"),
+        ("figures", "Gcf.figs", "plt.close(figure)"),
+    ],
+)
+def test_each_program_names_the_link_to_fix_and_its_twin_passes(report, name, link, hint):
+    leaky, fixed = report(EXAMPLES / f"{name}.py"), report(EXAMPLES / f"{name}.py", "--fixed")
+    assert leaky.returncode == 1, leaky.stdout + leaky.stderr
+    first = leaky.report.findings[0]
+    assert first.holder.endswith(link) and hint in first.hint, leaky.stdout
+    assert link.endswith(first.chain[first.grows_at].edge)
+    assert (fixed.returncode, fixed.report.unmeasured) == (0, ()), fixed.stdout + fixed.stderr

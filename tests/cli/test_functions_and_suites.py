@@ -21,13 +21,13 @@ def test_a_function_gets_its_rate_sites_and_series_per_call(report, write):
     )
     result = report("pkg.steps:step", "--repeat=5", "--warmup=1", "--creation-sites", "--ignore=*.OLD*")
     assert result.returncode == 1, result.stdout + result.stderr
-    kept, views = result.report.findings
+    views, kept = result.report.findings
     assert (kept.holder, kept.rate, kept.sites) == (
         "pkg.steps.KEPT",
         Rate("call", 1, 1024),
         (("pkg/steps.py:4", 6),),
     )
-    assert (views.kind, views.holder) == ("growth", "CPU:0")
+    assert (views.kind, views.holder) == ("leak", "pkg.steps.VIEWS")
     assert views.rate.nbytes == pytest.approx(16384, rel=0.05)
     assert [finding.holder for finding in result.report.excused] == ["pkg.steps.OLD"]
     totals = {series.name: series.points for series in result.report.series if not series.fingerprint}

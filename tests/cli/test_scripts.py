@@ -97,13 +97,21 @@ def test_running_out_of_device_memory_gives_the_report(report, write):
     assert [series.trend for series in result.report.series if series.name == "GPU:0"] == ["growing"]
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="process memory needs Linux or psutil")
-def test_process_memory_that_grows_in_a_script_is_a_note_and_no_verdict(report, script):
+def test_bytes_that_a_script_keeps_have_their_holder_and_their_share(report, script):
     result = report(
-        script("KEPT = [(float(tf.ones([]) * 2), b'x' * (200_000 + step)) for step in steps(600)]")
+        script("""
+        def main():
+            kept = []
+            for step in steps(600):
+                kept.append((float(tf.ones([]) * 2), b'x' * (200_000 + step)))
+        main()
+    """)
     )
-    assert result.returncode == 0
-    assert [note[:20] for note in result.report.notes] == ["Process memory grows"], result.stdout
+    (leak,), (account,) = result.report.failures, result.report.accounts
+    assert (result.returncode, leak.holder) == (1, "__main__.main().<local kept>"), result.stdout
+    assert (account.shares[0].fingerprint, account.rate > 0) == (leak.fingerprint, True)
+    assert sum(share.nbytes for share in account.shares) == account.end - account.start > 100_000_000
+    assert account.unexplained < account.shares[0].nbytes / 10
 
 
 def test_a_leak_that_only_native_code_holds_is_found(report, script):

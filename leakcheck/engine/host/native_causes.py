@@ -92,15 +92,20 @@ class Origins:
         more = Counter[str]()
         for holder, gain in sorted(holders, key=lambda pair: -pair[1]):
             lines = {self.of(site).line for site in holder.by_site}
-            room = {"own": _GRAPH_SLACK * gain, "graphs": _GRAPH_SLACK * gain * holder.has_graphs}
-            for origin, nbytes in (+amounts).most_common():
-                cause = origin.cause
-                if holder.is_opaque and cause.role == "native" and origin.line in lines:
-                    more[holder.finding.holder] += amounts.pop(origin)
-                elif cause.goes_with_graphs or cause.role in _OF_PYTHON_OBJECTS:
-                    taken = min(nbytes, room[part := "graphs" if cause.goes_with_graphs else "own"])
-                    amounts[origin], room[part] = nbytes - taken, room[part] - taken
+            for origin in list(amounts) if holder.is_opaque else ():
+                if origin.cause.role == "native" and origin.line in lines:
+                    more[holder.finding.holder] += max(amounts.pop(origin), 0)
+            give_to_objects(amounts, gain, has_graphs=holder.has_graphs)
         return more
+
+
+def give_to_objects(amounts: Counter[Origin], nbytes: int, *, has_graphs: bool = False) -> None:
+    """Take out of `amounts` the blocks of the sorts that `nbytes` of Python objects, tensors and graphs consist of."""
+    room = {False: _GRAPH_SLACK * nbytes, True: _GRAPH_SLACK * nbytes * has_graphs}
+    for origin, amount in (+amounts).most_common():
+        if origin.cause.goes_with_graphs or origin.cause.role in _OF_PYTHON_OBJECTS:
+            taken = min(amount, room[is_cache := origin.cause.role == "cache"])
+            amounts[origin], room[is_cache] = amount - taken, room[is_cache] - taken
 
 
 def by_cause(amounts: Mapping[Origin, int]) -> list[NativeCause]:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 
 from leakcheck.engine.sampling.history import Moment
+from leakcheck.engine.sampling.phases import is_importing_a_library
 from leakcheck.engine.sampling.sampler import Sampler
 from leakcheck.heap.checker_refs import Own
 from leakcheck.tf import Activity, is_imported
@@ -65,6 +66,8 @@ class Background(Own):
             is_active = is_moving and "tensorflow" not in sys.modules
         if not is_active or time.perf_counter() - self._started < self._delay:
             return
+        if not self._sampler.sample_count and is_imported() and is_importing_a_library():
+            return  # the account starts when the program's imports are over
         self._clock += _TICK
         if self._sampler.schedule.is_due((moment := self._moment(self._clock)).clock):
             started = time.thread_time()

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from leakcheck.engine.holders.query import KnownQuery
+from leakcheck.engine.host.garbage import garbage_bytes
 from leakcheck.engine.host.native_causes import Origin, Origins
 from leakcheck.engine.host.python_holders import PythonHolder, weigh_holders
 from leakcheck.engine.options import Options
@@ -63,6 +64,7 @@ class HostHistory(Own):
         self.largest: dict[str, Counter[Origin]] = {}
         """Each cause's part of them, in the sample in which it had most."""
         self.resident, self.mapped, self.freed, self.heap = Track(), Track(), Track(), Track()
+        self.garbage = Track()
         self.origins: Origins | None = None
         self.why_no_hooks = ""
         self.has_data_buffer = False
@@ -102,7 +104,9 @@ class HostHistory(Own):
         if len(self.heap.values) == 1:
             whole.level = unplaced
         if self._is_exact or self._is_whole_due(moment, unplaced, is_last):
-            self._weigh(whole, moment)
+            if whole.moments or not is_last:
+                self._weigh(whole, moment)
+            self.garbage.add(moment, 0 if self._is_exact else garbage_bytes())
             whole.level = unplaced
             self.has_data_buffer = self.has_data_buffer or has_data_buffer()
 
@@ -136,7 +140,7 @@ class HostHistory(Own):
     def _is_whole_due(self, moment: Moment, unplaced: int, is_last: bool) -> bool:
         whole = self._whole
         if not whole.moments:
-            return unplaced - whole.level >= _UNPLACED and not is_last
+            return unplaced - whole.level >= _UNPLACED
         rising = (
             each for each in self.holders.values() if not each.in_user_code and each.holder.gain >= _SMALL
         )

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from leakcheck.engine.host import account
-from leakcheck.engine.host.native_causes import NativeCause, Origin, by_cause, relative
+from leakcheck.engine.host.garbage import garbage_finding
+from leakcheck.engine.host.native_causes import NativeCause, Origin, by_cause, give_to_objects, relative
 from leakcheck.engine.options import Options
 from leakcheck.engine.sampling.history import Moment, Track
 from leakcheck.engine.sampling.host_history import HeldBytes, HostHistory
@@ -64,8 +65,11 @@ class HostRunVerdict:
         self._span = max(moments[-1].shown - moments[0].shown, 1e-9)
         self.findings: list[Finding] = []
         self.series: list[Series] = []
-        self._explained = 0.0
+        self._garbage = max(history.garbage.values, default=0)
+        self._explained = self._garbage / self._span
         """The bytes for each step of the axis that have a name."""
+        if self._garbage >= _LARGE:
+            self.findings.append(garbage_finding(self._garbage))
         growing = [(held, course) for held, course in self._holders if course.is_growing and _can_grow(held)]
         native, more = self._native(
             {n: int(c.slope * self._span) for n, c in self._causes.items()},
@@ -90,6 +94,7 @@ class HostRunVerdict:
         if (origins := self._history.origins) is None:
             return [], Counter()
         more = origins.give_to_holders(amounts, [(held.holder, gain) for held, gain in holders])
+        give_to_objects(amounts, self._garbage)
         return by_cause(amounts), more
 
     def _is_large(self, slope: float, gain: float) -> bool:
@@ -232,6 +237,8 @@ class HostRunVerdict:
                     cause.cause.role not in ("cache", "pool"),
                 )
             )
+        garbage = [history.garbage.at(moment) for moment in moments]
+        shares.append((account.holder_share(garbage_finding(0), garbage[-1], garbage), False))
         named = []
         for share, is_set_up in shares:
             if share.fingerprint in reported or (not is_set_up and share.nbytes >= _OWN_SHARE * gain):

@@ -4,10 +4,11 @@ import sys
 import threading
 from collections import Counter
 from collections.abc import Sequence
+from itertools import takewhile
 
 from leakcheck.engine.holders.naming import is_library_frame
 from leakcheck.engine.sampling.history import Moment
-from leakcheck.heap.stacks import other_stacks, outward
+from leakcheck.heap.stacks import module_of, other_stacks, outward
 
 _MOST = 0.6  # a function was running during a rise if it is in this share of the rise's samples
 
@@ -31,3 +32,9 @@ class Phases:
         counts = Counter(name for stack in stacks for name in stack)
         name = next((name for name, count in counts.items() if count >= _MOST * len(stacks)), "")
         return f" while {name}() was running" if name else ""
+
+
+def is_importing_a_library() -> bool:
+    """Whether the main thread, which is not this one, is inside an import that the user's code has asked for."""
+    stack = other_stacks().get(threading.main_thread().ident or 0, [])
+    return any(module_of(frame) == "importlib._bootstrap" for frame in takewhile(is_library_frame, stack))

@@ -10,7 +10,7 @@ class MemoryTotals:
     """Reads nothing from devices until the program has started TensorFlow's runtime itself."""
 
     def __init__(self, devices: tuple[str, ...] | None) -> None:
-        """With `devices` None, the GPUs are read if there are any."""
+        """With `devices` None, the GPUs are read if there are any. With none, nothing is."""
         self._asked = devices
         self._meters: tuple[Meter, ...] | None = None
         self.gaps: tuple[str, ...] = ()
@@ -18,7 +18,11 @@ class MemoryTotals:
 
     def _open(self) -> tuple[Meter, ...]:
         is_final = self._meters is not None and all(meter.is_proved for meter in self._meters)
-        if not is_final and (runtime.has_allocators() if self._asked else runtime.is_running()):
+        if (
+            not is_final
+            and self._asked != ()
+            and (runtime.has_allocators() if self._asked else runtime.is_running())
+        ):
             devices = self._asked or tuple(names.match(["GPU"], runtime.device_names())[0])
             chosen = selection.at_end(devices) if devices else selection.Selection()
             self._meters, self.gaps = chosen.meters, chosen.gaps

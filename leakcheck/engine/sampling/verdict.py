@@ -16,6 +16,7 @@ from leakcheck.reports.render.numbers import format_count, format_number
 from leakcheck.reports.render.text import ranked
 from leakcheck.sizes import format_size
 from leakcheck.tf import hints
+from leakcheck.tf.memory import CPU
 
 _DEVICE_NOISE = 2**20  # of a level that counts whole chunks, or is read while work is in flight
 
@@ -132,21 +133,23 @@ class LongRunVerdict:
 
         objects = self._history.objects
         series.append(objects.series("objects", "objects", self._axis, self._trend_of_objects()))
-        for finding in host.findings:
-            if settled is not None:  # such growth used to be reported as that of process memory
-                finding = replace(finding, aliases=(*finding.aliases, fingerprint_of(PROCESS)))
-            is_ignored = self._options.ignores_finding(finding) or (
-                settled is not None and self._options.ignores("", PROCESS)
-            )
-            entries.append((is_ignored or bool(finding.excused_by), finding))
-        series += host.series
+        # Whatever excuses the growth of a total excuses the holders and causes behind it.
+        totals = [PROCESS] if settled is not None else []
         for name, track in self._history.levels.items():
             trend = track.trend(0 if settled is not None and settled.get(name) == "exact" else _DEVICE_NOISE)
             series.append(track.series(name, "bytes", self._axis, trend))
             if trend.name == "growing" and (
                 excess := _unexplained(track.slope(trend), self.growing.values())
             ):
-                entries.append(self._growth_of_level(name, track, excess))
+                if name == CPU and not _unexplained(excess, (f for f in host.findings if f.chain)):
+                    totals.append(name)  # views of tensors
+                else:
+                    entries.append(self._growth_of_level(name, track, excess))
+        for finding in host.findings:
+            finding = replace(finding, aliases=(*finding.aliases, *map(fingerprint_of, totals)))
+            is_ignored = self._options.ignores_finding(finding) or self._options.ignores("", *totals)
+            entries.append((is_ignored or bool(finding.excused_by), finding))
+        series += host.series
         resident, doubts = host.resident, list(host.doubts())
         series.append(resident.track.series(PROCESS, "bytes", self._axis, resident.trend))
         has_cause = any(finding.kind != "live" for _, finding in entries)

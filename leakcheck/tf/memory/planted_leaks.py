@@ -1,5 +1,6 @@
 """Leaks made on purpose, to show that the checks work on a device."""
 
+import ctypes
 import itertools
 from typing import Any
 
@@ -9,6 +10,8 @@ from leakcheck.tf.memory.runtime import tf
 NBYTES = 1 << 16
 _NUMBERS = itertools.count()
 _KEPT: list[Any] = []
+_raw_malloc = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(("PyMem_RawMalloc", ctypes.pythonapi))
+_raw_free = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyMem_RawFree", ctypes.pythonapi))
 
 
 class PlantedLeaks:
@@ -17,12 +20,15 @@ class PlantedLeaks:
     def __init__(self, device: str) -> None:
         self._device = device
         self._stranded: list[str] = []
+        self._forgotten: list[int] = []
 
     def __enter__(self) -> "PlantedLeaks":
         return self
 
     def __exit__(self, *exception: object) -> None:
         _KEPT.clear()
+        while self._forgotten:
+            _raw_free(self._forgotten.pop())
         with runtime.eagerly_on(self._device):
             while self._stranded:
                 tf().raw_ops.DestroyResourceOp(resource=_handle(self._stranded.pop()))
@@ -32,6 +38,10 @@ class PlantedLeaks:
 
     def keep(self) -> None:
         _KEPT.append(self._tensor())
+
+    def forget(self) -> None:
+        """Leave the bytes in the process's heap, as an extension does that forgets to free them."""
+        self._forgotten.append(_raw_malloc(NBYTES))
 
     def strand(self) -> None:
         """Leave the bytes in a named resource, where no Python object refers to them."""

@@ -1,0 +1,110 @@
+"""Monitor on memory that is not tensors: each leak beside the growth that looks like it and is none."""
+
+import collections
+import mmap
+import sys
+import types
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import leakcheck
+from support.own_runtime import own_runtime
+
+KEPT, STATE = [], types.SimpleNamespace()
+in_a_process = own_runtime(TF_CPU_ALLOCATOR_USE_BFC=None)
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs the hooks or /proc")
+
+
+def follow(step, count=60, **options):
+    tf.ones([2]) * 2
+    monitor = leakcheck.Monitor(warmup=0, **options)
+    for number in range(count):
+        step(number)
+        monitor.step()
+    return monitor.report()
+
+
+def rows():
+    return np.ones(2**17)  # 1 MiB
+
+
+@in_a_process
+def test_two_leaks_behind_one_table_are_two_findings_and_the_tables_fingerprint_excuses_both():
+    def handler():
+        seen = []
+        return lambda: seen.append(tf.ones([4]) * 2)
+
+    def step(number):
+        STATE.routes["log"]()
+        STATE.routes["score"].cache[number] = rows()
+
+    STATE.routes = {"log": handler(), "score": types.SimpleNamespace(cache={})}
+    report = follow(step, 30)
+    table = f"{__name__}.STATE.routes"
+    assert [f.holder for f in report.failures] == [
+        f"{table}['score'].cache",
+        f"{table}['log'].<closure seen>",
+    ]
+    assert report.failures[0].retained == pytest.approx(30 * 2**20, rel=0.05)
+    assert report.accounts[0].shares[0].name == report.failures[0].holder
+    assert not follow(step, 30, ignore=leakcheck.reports.model.fingerprint_of(table)).failed
+
+
+@in_a_process
+def test_loading_emptying_filling_and_bounded_buffers_pass():
+    def load():
+        KEPT.append(rows())
+        monitor.step()
+
+    def train(number):
+        STATE.epoch = [*STATE.epoch, rows()] if number % 7 else []
+        STATE.table[number] = 1
+        STATE.recent.append(rows())
+        STATE.losses.append(number / 3)
+        monitor.step()
+
+    tf.ones([2]) * 2
+    STATE.epoch, STATE.losses, STATE.recent = [], [], collections.deque(maxlen=500)
+    STATE.table = np.zeros((100, 2**17))
+    monitor = leakcheck.Monitor(warmup=0)
+    for _ in range(15):
+        load()
+    for number in range(100):
+        train(number)
+    report = monitor.report()
+    notes = {finding.holder.rpartition(".")[2]: finding.notes[0] for finding in report.findings}
+    assert (report.failed, report.unmeasured) == (False, ())
+    assert "while load() was running" in notes["KEPT"] and "maxlen=500" in notes["recent"]
+
+
+@on_linux
+@in_a_process
+def test_a_native_cause_is_named_with_hooks_and_not_measured_without():
+    def step(number):
+        for _ in range(20):
+            tf.nn.leaky_relu([1.0], alpha=next(alphas) / 7)
+
+    alphas = iter(range(10**6))
+    (finding,) = follow(step, 40, host=True).failures
+    assert (finding.kind, finding.holder) == ("growth", "<kernel cache>")
+    report = follow(step, 40)
+    assert not report.failed and "Pass host=True" in report.unmeasured[0].reason
+
+
+@on_linux
+@in_a_process
+def test_growth_that_nothing_explains_is_not_measured_and_a_filling_dataset_cache_is_no_leak():
+    def map_more(number):
+        KEPT.append(mmap.mmap(-1, 2**20, flags=mmap.MAP_PRIVATE))
+        KEPT[-1].write(bytes(2**20))
+
+    report = follow(map_more, host=True)
+    assert "not explained" in report.unmeasured[0].reason and report.accounts[0].unexplained > 40 * 2**20
+    data = tf.data.Dataset.range(100).map(lambda n: tf.fill([2**17], n)).cache()
+    for host in (True, False):
+        batches = iter(data)
+        report = follow(lambda _: next(batches), host=host)  # noqa: B023
+        assert (report.failed, report.unmeasured) == (False, ())
+        del batches
