@@ -36,6 +36,12 @@ std::string_view encode(const PythonText& text, std::string& buffer) {
 
 bool begins_with(std::string_view text, std::string_view start) { return text.substr(0, start.size()) == start; }
 
+// Whether the file belongs to an installed package, and is not one of its tests.
+bool is_installed(std::string_view file) {
+  const std::string_view name = file.substr(file.rfind('/') + 1);
+  return file.find("-packages/") != file.npos && !begins_with(name, "test_") && name.find("_test") == name.npos;
+}
+
 }  // namespace
 
 void Sites::set_library_folders(std::vector<std::string> folders) {
@@ -59,14 +65,19 @@ bool Sites::is_library(std::string_view file) {
 
 Sites::Place Sites::place_of(void* frame) {
   Place place{encode(frame_function(frame), function_buffer_), {}, 0};
+  void* installed = nullptr;
   for (const void* known_library = nullptr; frame; frame = calling_frame(frame)) {
     const PythonText name = frame_file(frame);
     if (name.data == known_library) continue;
     const std::string_view file = encode(name, file_buffer_);
-    if (!is_library(file)) return {place.function, file, frame_line(frame)};
+    if (!is_library(file)) {
+      if (!is_installed(file)) return {place.function, file, frame_line(frame)};
+      if (!installed) installed = frame;
+    }
     known_library = name.data;
   }
-  return place;
+  // The program itself may be an installed one.
+  return installed ? Place{place.function, encode(frame_file(installed), file_buffer_), frame_line(installed)} : place;
 }
 
 Site* Sites::here(const Caller& caller, bool is_python) {

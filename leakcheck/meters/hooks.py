@@ -81,7 +81,7 @@ class Recording:
 
     With `sample_every` 0 it records all. Otherwise it records about one in that many bytes, with a weight that makes
     up for the rest, and every block of at least that size. The user's line is the innermost whose file does not
-    begin with one of `library_folders`.
+    begin with one of `library_folders`. A line of an installed package counts only if there is no other.
 
     Recordings may nest and overlap. The finest sampling and the newest folders then hold for all of them.
     A closed recording has no blocks, and can still describe the sites that it has named.

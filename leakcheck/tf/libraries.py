@@ -58,6 +58,7 @@ def library_folders() -> list[str]:
     }
     for folder in (entry for entry in sys.path if type(entry) is str and entry.endswith("-packages")):
         folders.update(f"{folder}{SEPARATOR}{name}{SEPARATOR}" for name in (*FRAMEWORKS, *_HELPERS))
+    folders.add(f"{sys.prefix}{SEPARATOR}bin{SEPARATOR}")  # the launchers of installed programs
     own = __file__.rpartition(f"tf{SEPARATOR}")[0]
     return [own, f"{tempfile.tempdir or '/tmp'}{SEPARATOR}__autograph_generated_file", *sorted(folders)]
 

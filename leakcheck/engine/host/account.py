@@ -16,6 +16,7 @@ _TOUCHED = Share(
     0,
     note="They were allocated earlier. The system gives a page memory only when it is first written.",
 )
+_OWN = Share("leakcheck's own work", "pool", 0, note="It is freed heap, which the program can use again.")
 _MOST_SHARES = 12  # more cannot be told apart in a chart
 _ROWS = {"cache": "cache", "drip": "cache", "pool": "pool", "native": "native"}
 
@@ -31,10 +32,13 @@ def cause_share(found: NativeCause, levels: Sequence[int] = ()) -> Share:
     return Share(cause.holder, row, found.nbytes, fingerprint_of(cause.holder), tuple(levels), note)  # type: ignore[arg-type]
 
 
-def balanced(gain: int, shares: Iterable[Share], *, freed: int = 0, touched: int = 0) -> tuple[Share, ...]:
+def balanced(
+    gain: int, shares: Iterable[Share], *, freed: int = 0, touched: int = 0, own: int = 0
+) -> tuple[Share, ...]:
     """Return shares that add up to `gain`, the rise of process memory. The last is what is not explained.
 
     `freed` is how much more freed heap the allocator keeps, and `touched` how much of older buffers was written.
+    `own` is how much the process grew while the checker was at work.
     Holders can have more than the process gained, when they reuse freed heap or leave pages unwritten. All shares
     are then scaled down alike.
     """
@@ -54,7 +58,7 @@ def balanced(gain: int, shares: Iterable[Share], *, freed: int = 0, touched: int
         named = [_scaled(share, gain / total) for share in named]
         named[0] = replace(named[0], nbytes=gain - sum(share.nbytes for share in named[1:]))
     left = gain - sum(share.nbytes for share in named)
-    for share, most in (*pools, (_TOUCHED, touched), (_FREED, freed)):
+    for share, most in (*pools, (_TOUCHED, touched), (_OWN, min(own, freed)), (_FREED, freed - own)):
         if (nbytes := min(most, left)) > 0:
             named.append(replace(_scaled(share, nbytes / most), nbytes=nbytes))
             left -= nbytes

@@ -85,7 +85,8 @@ class BranchPicker(Own):
         self._picked: set[int] = set()
 
     def branches(self) -> list[Branch]:
-        return [branch for top in self._tops for branch in self._visit(top, top, None)]
+        found = (branch for top in self._tops for branch in self._visit(top, top, None))
+        return [branch for branch in found if not branch.finding.holder.startswith("leakcheck.")]
 
     def holder_of(self, node: int) -> int:
         """Return the nearest picked node at or above `node`, or -1."""

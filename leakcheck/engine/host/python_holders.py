@@ -85,7 +85,7 @@ def weigh_holders(
     """Return the holders that have gained `least` bytes, by name. It costs about two searches of the heap.
 
     The holders whose addresses are `watched` are returned whatever they gained. Those that are `growing` are taken
-    as a whole. Without `with_tensors`, what tensors and graphs keep in native code is not counted.
+    as a whole. Without `with_tensors`, what tensors and graphs keep in native code is not counted. It uses up `query`.
     """
 
     def weigh() -> Weighing:
@@ -114,8 +114,11 @@ def weigh_holders(
         return Weighing(holders, scales.image, bytes(owner != -1 for owner in owners))
 
     query.keep_out(Objects([weigh]))  # an argument of a call in flight looks as if native code held it
-    with paused():
-        return collector.undisturbed(weigh)
+    try:
+        with paused():
+            return collector.undisturbed(weigh)
+    finally:
+        query.roots.clear()  # they close a cycle through `weigh`, which would keep the program's objects
 
 
 def _claims(owners: memoryview, blocks: Blocks | None) -> Iterator[tuple[int, tuple[int, int, int]]]:

@@ -65,6 +65,8 @@ class HostHistory(Own):
         """Each cause's part of them, in the sample in which it had most."""
         self.resident, self.mapped, self.freed, self.heap = Track(), Track(), Track(), Track()
         self.garbage = Track()
+        self.own = 0
+        """How much process memory rose while samples were taken."""
         self.origins: Origins | None = None
         self.why_no_hooks = ""
         self.has_data_buffer = False

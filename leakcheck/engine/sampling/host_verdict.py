@@ -95,6 +95,10 @@ class HostRunVerdict:
             return [], Counter()
         more = origins.give_to_holders(amounts, [(held.holder, gain) for held, gain in holders])
         give_to_objects(amounts, self._garbage)
+        weighed = {held.holder.finding.holder for held, _ in holders}
+        for finding in self._tensors:
+            if finding.holder not in weighed:
+                give_to_objects(amounts, finding.size, has_graphs=finding.is_estimate)
         return by_cause(amounts), more
 
     def _is_large(self, slope: float, gain: float) -> bool:
@@ -257,7 +261,7 @@ class HostRunVerdict:
             track.values[-1],
             self._axis,
             seconds=seconds,
-            shares=account.balanced(gain, named, freed=freed, touched=gain - mapped),
+            shares=account.balanced(gain, named, freed=freed, touched=gain - mapped, own=history.own),
             positions=tuple(moment.shown for moment in moments),
             levels=tuple(track.values),
             heap_gained=heap,

@@ -74,7 +74,10 @@ class Sampler(Own):
 
     def _take(self, moment: Moment, ended_frames: Objects, *, is_last: bool) -> Snapshot:
         with paused():
-            return self._take_unrecorded(moment, ended_frames, is_last=is_last)
+            before = process_memory()
+            snapshot = self._take_unrecorded(moment, ended_frames, is_last=is_last)
+            self._host.own += 0 if is_last else max(process_memory() - before, 0)
+            return snapshot
 
     def _take_unrecorded(self, moment: Moment, ended_frames: Objects, *, is_last: bool) -> Snapshot:
         if self._pace.settles:

@@ -91,8 +91,8 @@ def test_a_leak_on_every_other_call_fails_and_a_late_cache_does_not():
 @with_hooks
 @in_a_process
 def test_with_no_tolerance_a_broken_extension_and_a_kept_float_fail():
-    with tempfile.TemporaryDirectory() as folder:
-        extension = forgetful.load(forgetful.build(folder))
+    folder = tempfile.TemporaryDirectory()  # the names of its functions are read from the file
+    extension = forgetful.load(forgetful.build(folder.name))
     strict = check(tolerance=0)
     (finding,) = caught(strict(extension.forget_bytes)).findings
     assert (finding.kind, finding.holder, finding.nbytes) == (
@@ -101,10 +101,9 @@ def test_with_no_tolerance_a_broken_extension_and_a_kept_float_fail():
         100,
     )
     assert holders(strict(extension.forget_decref)) == ["<native forgetful: forget_decref>"]
+    folder.cleanup()
     assert holders(strict(lambda: KEPT.append(next(NUMBERS) / 7))) == ["KEPT"]
-    strict(
-        lambda: (extension.free_bytes(), extension.do_decref(), tf.ones([2, 2]) @ tf.ones([2, 2])) and None
-    )()
+    strict(lambda: len([extension.free_bytes(), extension.do_decref(), tf.ones([2, 2]) @ tf.ones([2, 2])]))()
 
 
 @with_hooks
@@ -141,7 +140,8 @@ def test_without_hooks_totals_and_python_holders_work_and_the_report_says_what_i
     assert [f.holder for f in report.findings] == [
         f"{__name__}.KEPT"
     ] and "LEAKCHECK_HOOKS=off" in report.notes[0]
-    assert holders(check(lambda: tf.nn.leaky_relu([1.0], alpha=next(NUMBERS) / 7))) == ["<kernel cache>"]
+    new_kernels = check(lambda: len([tf.nn.leaky_relu([1.0], alpha=next(NUMBERS) / 7) for _ in range(20)]))
+    assert holders(new_kernels) == ["<kernel cache>"]
     check(array)()
     with pytest.warns(NotMeasuredWarning, match="cannot be told from noise"):
         check(tolerance=0, repeat=2)(lambda: None)()

@@ -1,6 +1,7 @@
 """Monitor on memory that is not tensors: each leak beside the growth that looks like it and is none."""
 
 import collections
+import ctypes
 import mmap
 import sys
 import types
@@ -89,7 +90,9 @@ def test_a_native_cause_is_named_with_hooks_and_not_measured_without():
     alphas = iter(range(10**6))
     (finding,) = follow(step, 40, host=True).failures
     assert (finding.kind, finding.holder) == ("growth", "<kernel cache>")
-    report = follow(step, 40)
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype = ctypes.c_void_p
+    report = follow(lambda _: ctypes.memset(libc.malloc(2**20), 1, 2**20))
     assert not report.failed and "Pass host=True" in report.unmeasured[0].reason
 
 
@@ -104,7 +107,7 @@ def test_growth_that_nothing_explains_is_not_measured_and_a_filling_dataset_cach
     assert "not explained" in report.unmeasured[0].reason and report.accounts[0].unexplained > 40 * 2**20
     data = tf.data.Dataset.range(100).map(lambda n: tf.fill([2**17], n)).cache()
     for host in (True, False):
-        batches = iter(data)
-        report = follow(lambda _: next(batches), host=host)  # noqa: B023
+        STATE.batches = iter(data)
+        report = follow(lambda _: next(STATE.batches), host=host)
         assert (report.failed, report.unmeasured) == (False, ())
-        del batches
+        del STATE.batches
