@@ -25,7 +25,7 @@ sanitize matrix delivery:
 	$(PYTHON) .ci/environments.py $@ $(ARGS)
 
 clean:
-	rm -rf $(VENV) build dist *.egg-info leakcheck/*/*.so
+	rm -rf $(VENV) build dist *.egg-info leakcheck/*/*.so leakcheck/*/*/*.so
 
 # tf_keras goes in without its dependencies: it asks for `tensorflow`, which would land on top of tensorflow-cpu.
 $(VENV)/.installed: pyproject.toml setup.py $(wildcard csrc/*/*)

@@ -1,20 +1,19 @@
 """What following a Keras training run costs: `leakcheck report` on its script, and Monitor in its `fit`.
 
-    python benchmarks/sampling.py [--seconds 60] [--rounds 3] [--leaky] [--sites]
+    python benchmarks/sampling.py [cost] [level] [sites] [--seconds 60] [--leaky]
 
-Each run is a fresh process that trains for the same number of steps. Two figures are printed for each side.
-"Whole run" compares wall times with the plain script's, interleaved, and is as noisy as the machine is.
-"In the checker" is the time that one run spent sampling and reporting, over the time spent on the rest.
+cost   runs the plain script, the reported one and the monitored one at the same time on one core. They take turns
+       every few milliseconds, so all see the same machine, and their CPU times can be compared.
+level  follows a loop that is ten times as long, and one that has ten times the objects.
+sites  times a tiny eager op with and without creation sites.
 """
 
 import argparse
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 TRAIN = """
@@ -59,12 +58,13 @@ if side == "monitor":
 
     monitor = leakcheck.Monitor()
     callbacks.append(monitor.keras_callback())
-started = time.perf_counter()
+started = time.process_time()
 model.fit(x, y, batch_size=64, epochs=epochs, verbose=0, callbacks=callbacks)
-fit = time.perf_counter() - started
+fit = time.process_time() - started
 if side == "monitor":
     assert monitor.report().failed == leaky, monitor.report()
-atexit.register(lambda: print(json.dumps({"fit": fit, "spent": sum(spent), "samples": len(spent)})))
+figures = lambda: {"fit": fit, "cpu": time.process_time(), "spent": sum(spent), "samples": len(spent)}
+atexit.register(lambda: print(json.dumps(figures())))
 """
 
 SITES = """
@@ -87,50 +87,85 @@ for _ in range(7):
 print(f"creation sites: {min(off) * 1e6:.1f} us a tiny eager op when off, {min(on) * 1e6:.1f} us when on")
 """
 
+LEVEL = """
+import sys, time
+import tensorflow as tf
+import leakcheck
+from leakcheck.meters.heap_totals import heap_in_use
+
+seconds, count = float(sys.argv[1]), int(sys.argv[2])
+ROWS = [{"row": [number], "mask": tf.ones([4]) * 2 if number % 200 == 0 else None} for number in range(count)]
+x = tf.ones([128, 128])
+x @ x
+monitor, spent, heap, started = leakcheck.Monitor(host=True), 0, heap_in_use(), time.process_time()
+while time.process_time() - started < seconds:
+    for _ in range(100):
+        x @ x
+    before = time.thread_time()
+    monitor.step()
+    spent += time.thread_time() - before
+kept = (heap_in_use() - heap) / 2**20
+assert not monitor.report().failed
+print(f"{seconds:4.0f} s, {count:>7,} rows: {spent / seconds:.1%} of the time in samples; it keeps {kept:.1f} MiB")
+"""
+
 ENVIRONMENT = {**os.environ, "TF_CPP_MIN_LOG_LEVEL": "3"}
 
 
-def run(script, side, epochs, leaky):
+def start(script, side, epochs, leaky):
     checker = ["-m", "leakcheck", "report"] if side == "report" else []
     command = [sys.executable, *checker, script, side, str(epochs), str(leaky)]
-    started = time.perf_counter()
-    result = subprocess.run(command, capture_output=True, text=True, env=ENVIRONMENT)
-    wall = time.perf_counter() - started
-    if result.returncode != (side == "report" and leaky):
-        sys.exit(f"{side} gave the wrong verdict:\n{result.stdout}\n{result.stderr}")
-    return {**json.loads(result.stdout.splitlines()[-1]), "wall": wall}
+    return subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True, env=ENVIRONMENT
+    )
+
+
+def figures(process, expected_status=0):
+    output = process.communicate()[0]
+    if process.returncode != expected_status:
+        sys.exit(f"{process.args} gave the wrong verdict:\n{output}")
+    return json.loads(output.splitlines()[-1])
+
+
+def cost(seconds, leaky):
+    os.sched_setaffinity(0, [max(cores := os.sched_getaffinity(0))])
+    with tempfile.TemporaryDirectory() as folder:
+        script = os.path.join(folder, "train.py")
+        Path(script).write_text(TRAIN)
+        short, longer = (figures(start(script, "plain", epochs, leaky)) for epochs in (1, 9))
+        per_epoch = max(longer["fit"] - short["fit"], longer["fit"] / 3) / 8
+        epochs = max(round((seconds - short["cpu"]) / per_epoch), 2)
+        running = {side: start(script, side, epochs, leaky) for side in ("plain", "report", "monitor")}
+        runs = {side: figures(process, side == "report" and leaky) for side, process in running.items()}
+    os.sched_setaffinity(0, cores)
+    print(f"plain script: {epochs * 200:,} steps in {runs['plain']['cpu']:.1f} s of CPU time")
+    for side, name, target in (("report", "leakcheck report", 0.05), ("monitor", "Monitor", 0.02)):
+        run = runs[side]
+        added = run["cpu"] / runs["plain"]["cpu"] - 1
+        print(
+            f"{name}: {added:+.1%} CPU time (target {target:.0%}, {'met' if added < target else 'MISSED'}); "
+            f"{run['samples']} samples took {run['spent'] / runs['plain']['cpu']:.1%}"
+        )
+
+
+def run_code(code, *arguments):
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    subprocess.run(command, env=ENVIRONMENT, stderr=subprocess.DEVNULL, check=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("parts", nargs="*", default=["cost", "level", "sites"])
     parser.add_argument("--seconds", type=float, default=60, help="how long the plain script should take")
-    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--leaky", action="store_true", help="keep a tensor every tenth batch")
-    parser.add_argument("--sites", action="store_true", help="measure only the cost of creation sites")
     options = parser.parse_args()
-    subprocess.run([sys.executable, "-c", SITES], env=ENVIRONMENT, stderr=subprocess.DEVNULL, check=True)
-    if options.sites:
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        script = os.path.join(folder, "train.py")
-        Path(script).write_text(TRAIN)
-        short, longer = run(script, "plain", 1, options.leaky), run(script, "plain", 9, options.leaky)
-        per_epoch = max(longer["fit"] - short["fit"], longer["fit"] / 3) / 8
-        epochs = max(round((options.seconds - short["wall"]) / per_epoch), 2)
-        runs = {"plain": [], "report": [], "monitor": []}
-        for number in range(options.rounds):
-            for side in list(runs)[:: -1 if number % 2 else 1]:
-                runs[side].append(run(script, side, epochs, options.leaky))
-    plain = [one["wall"] for one in runs["plain"]]
-    print(f"plain script: {epochs * 200:,} steps in {', '.join(f'{wall:.1f}' for wall in plain)} s")
-    for side, name, target in (("report", "leakcheck report", 5), ("monitor", "Monitor", 2)):
-        whole = statistics.median(one["wall"] for one in runs[side]) / statistics.median(plain) - 1
-        inside = statistics.median(one["spent"] / (one["wall"] - one["spent"]) for one in runs[side])
-        samples = statistics.median(one["samples"] for one in runs[side])
-        print(
-            f"{name}: whole run {whole:+.1%}, in the checker {inside:.1%} (target {target}%); "
-            f"{samples:.0f} samples"
-        )
+    if "cost" in options.parts:
+        cost(options.seconds, options.leaky)
+    if "level" in options.parts:
+        for length, rows in ((0.2, 10_000), (2, 10_000), (0.2, 100_000)):
+            run_code(LEVEL, length * options.seconds, rows)
+    if "sites" in options.parts:
+        run_code(SITES)
 
 
 if __name__ == "__main__":
