@@ -24,7 +24,7 @@ def test_train():
 
 @leakcheck.assert_no_new_tensors
 def test_train_fixed():
-    train(lambda loss: loss.numpy())
+    train(lambda loss: float(tf.reduce_mean(loss)))
 
 
 if __name__ == "__main__":
@@ -35,4 +35,4 @@ if __name__ == "__main__":
     else:
         raise SystemExit("The leak was not found.")
     test_train_fixed()
-    print("With loss.numpy() in its place, the test passes.")
+    print("With float(tf.reduce_mean(loss)) in its place, the test passes.")
