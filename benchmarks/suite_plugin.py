@@ -4,6 +4,7 @@ import atexit
 import ctypes
 import functools
 import json
+import resource
 import sys
 import threading
 import time
@@ -68,14 +69,64 @@ PLANTS = {
 }
 
 
+PREDICTIONS, BLOBS, ROWS = [], {}, []
+_PLANTED = 2**23
+
+
+@functools.cache
+def _features(key):
+    return np.ones(_PLANTED // 8)
+
+
+def _table():
+    tf = _tf()
+    keys = tf.range(_PLANTED // 32, dtype=tf.int64)
+    tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, keys), -1)
+
+
+def _kernels():
+    for step in range(250):
+        _tf().nn.leaky_relu(_tensor(), alpha=0.123 + step / 1000)
+
+
+def _compilations():
+    tf = _tf()
+    for size in range(1, 25):
+        tf.function(lambda x: tf.tanh(x) * 3, jit_compile=True)(tf.ones([size]))
+
+
+def _forgotten_buffers():
+    for _ in range(8):
+        ctypes.pythonapi.PyBytes_FromStringAndSize(b"x" * (_PLANTED // 8), ctypes.c_ssize_t(_PLANTED // 8))
+
+
+HOST_PLANTS = {
+    "PREDICTIONS": lambda: PREDICTIONS.extend(np.ones(_PLANTED // 64) for _ in range(8)),
+    "BLOBS": lambda: BLOBS.update(image=b"x" * _PLANTED),
+    "ROWS": lambda: ROWS.extend({"step": n, "loss": n / 3} for n in range(40_000)),
+    "_features": lambda: _features(1),
+    "Owner.shared": lambda: setattr(Owner, "shared", bytearray(b"x" * _PLANTED)),
+    "SINK": lambda: SINK(np.ones(_PLANTED // 8)),
+    "<lookup tables>": _table,
+    "<kernel cache>": _kernels,
+    "<XLA cache>": _compilations,
+    "<Python objects>": _forgotten_buffers,
+}
+"""Each key is part of the name of the holder or cause that the report has to give."""
+
+
 def pytest_addoption(parser):
     parser.addoption("--record")
-    parser.addoption("--plant", help="a JSON object that maps node ids to keys of PLANTS")
+    parser.addoption("--plant", help="a JSON object that maps node ids to keys of PLANTS or HOST_PLANTS")
     parser.addoption("--mixin", action="store_true")
 
 
 def pytest_configure(config):
     config.pluginmanager.register(Recorder(config))
+
+
+def _peak():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
 class Recorder:
@@ -104,6 +155,10 @@ class Recorder:
             for owner, name in [(Check, "__init__"), (Checker, "_conclude"), (FixtureCheck, "judge")]:
                 setattr(owner, name, self._timed(getattr(owner, name)))
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self):
+        self.at_end = time.process_time(), _peak()
+
     @pytest.hookimpl(wrapper=True)
     def pytest_pycollect_makeitem(self, collector, name, obj):
         if self.config.getoption("mixin") and isinstance(obj, type) and issubclass(obj, unittest.TestCase):
@@ -119,7 +174,7 @@ class Recorder:
         if self.config.getoption("mixin") and isinstance(item.instance, unittest.TestCase):
             assert hasattr(item.instance, "leakcheck_cleanup"), "the mixin was not added"
         if item.nodeid in self.plants:
-            PLANTS[self.plants[item.nodeid]]()
+            (HOST_PLANTS if self.config.getoption("leakcheck_host") else PLANTS)[self.plants[item.nodeid]]()
 
     def pytest_runtest_logreport(self, report):
         if self.outcomes.get(report.nodeid, "passed") == "passed":
@@ -127,11 +182,14 @@ class Recorder:
             if report.failed:
                 self.errors[report.nodeid] = report.longreprtext[-1500:]
 
+    @pytest.hookimpl(tryfirst=True)
     def pytest_unconfigure(self):
         record = {
             "outcomes": self.outcomes,
             "errors": self.errors,
             "cpu": time.process_time(),
             "checking": self.checking,
+            "peak": _peak(),
+            "at_end": self.at_end,
         }
         Path(self.config.getoption("record")).write_text(json.dumps(record))

@@ -1,15 +1,18 @@
 """Runs an installed package's own tests with and without leakcheck, and compares outcomes and CPU time.
 
-usage: suites.py {flag,mixin,plant} PYTEST_ARGUMENTS
+usage: suites.py {flag,mixin,plant,host,plant-host} PYTEST_ARGUMENTS
 
   flag   with --leakcheck
   mixin  with LeakCheckMixin added to every TestCase
   plant  with --leakcheck, and ten kinds of leak planted in tests that pass
+  host   with --leakcheck-host, beside --leakcheck: how much of the heap's growth is accounted for, and at what cost
+  plant-host  with --leakcheck-host, and ten leaks of host memory, Python and native
 
 For example: pip install dm-sonnet && python benchmarks/suites.py flag --pyargs sonnet
-The two runs of `flag` and `mixin` go side by side, so that they meet the same noise.
+The two runs of `flag`, `mixin` and `host` go side by side, so that they meet the same noise.
 """
 
+import functools
 import json
 import os
 import subprocess
@@ -18,7 +21,9 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from suite_plugin import PLANTS
+from suite_plugin import HOST_PLANTS, PLANTS
+
+MIB = 2**20
 
 
 def start(folder, name, arguments):
@@ -54,6 +59,13 @@ def start(folder, name, arguments):
             sys.exit(f"No test ran:\n{text[-3000:]}")
         print(f"{name}: {dict(Counter(record['outcomes'].values()))}, {record['cpu']:.1f} s of CPU")
         print(text.partition("= leakcheck =")[2].partition("\n")[2].partition("\n=")[0][:6000])
+        if (work / "report.json").exists():
+            print(
+                text.partition("= leakcheck: memory =")[2]
+                .partition("\n")[2]
+                .partition("These grew")[0][:3000]
+            )
+            record["report"] = json.loads((work / "report.json").read_text())
         return record
 
     return finish
@@ -97,15 +109,60 @@ def plant(arguments, folder):
     return len(right) != len(plants) or bool(others)
 
 
+def host(arguments, folder):
+    runs = {"tensors": ["--leakcheck"], "host": ["--leakcheck-host", "--leakcheck-json=report.json"]}
+    waits = [start(folder, name, flags + arguments) for name, flags in runs.items()]
+    plain, checked = (wait() for wait in waits)
+    changed = [
+        test for test, outcome in plain["outcomes"].items() if checked["outcomes"].get(test) != outcome
+    ]
+    for test in changed:
+        print(f"{test}: now {checked['outcomes'].get(test)}\n{checked['errors'].get(test, '')}")
+    (account,) = checked["report"]["accounts"]
+    heap, gained = account["heap_gained"], account["end"] - account["start"]
+    # Freed heap is no part of what the heap gained, and the rest has no name. Shares never exceed the process's growth.
+    named = sum(s["nbytes"] for s in account["shares"] if s["name"] not in ("freed heap", "not explained"))
+    print(f"{len(changed)} outcomes changed")
+    print(f"the process gained {gained / MIB:.1f} MiB and its heap {heap / MIB:.1f} MiB")
+    print(
+        f"holders and causes have {named / MIB:.1f} MiB: {named / heap:.1%} of the heap's (target: at least 90%)"
+    )
+    print(f"CPU time {checked['cpu'] / plain['cpu'] - 1:+.1%} (target: under +10%)")
+    print(f"peak memory {(checked['peak'] - plain['peak']) / MIB:+.1f} MiB (target: under +50 MiB)")
+    (cpu, peak), more = checked["at_end"], checked["peak"]
+    print(f"of these, the last weighing took {checked['cpu'] - cpu:.1f} s and {(more - peak) / MIB:.1f} MiB")
+    return bool(changed) or named < 0.9 * heap
+
+
+def plant_host(arguments, folder):
+    before = start(folder, "unplanted", ["--leakcheck", "--leakcheck-no-summary", *arguments])()["outcomes"]
+    passing = [test for test, outcome in before.items() if outcome == "passed"]
+    plants = dict(zip(passing[1 :: len(passing) // len(HOST_PLANTS)], HOST_PLANTS, strict=False))
+    flags = ["--leakcheck-host", "--leakcheck-no-summary", "--leakcheck-json=report.json"]
+    after = start(folder, "planted", [*flags, f"--plant={json.dumps(plants)}", *arguments])()
+    right = 0
+    for test, holder in plants.items():
+        blamed = [
+            f["by_test"][0] for f in after["report"]["findings"] if holder in f["holder"] and f["by_test"]
+        ]
+        fails = after["outcomes"][test] == "failed"
+        is_right = [name for name, _ in blamed] == [test] and fails != holder.startswith("<")
+        right += is_right
+        print(f"{'right' if is_right else 'WRONG'} {holder}: {after['outcomes'][test]}, put down to {blamed}")
+    others = [test for test in before if test not in plants and after["outcomes"][test] != before[test]]
+    print(
+        f"{right} of {len(plants)} planted leaks put down to the right test; {len(others)} other outcomes changed"
+    )
+    return right != len(HOST_PLANTS) or bool(others)
+
+
 def main():
-    if len(sys.argv) < 3 or sys.argv[1] not in ("flag", "mixin", "plant"):
+    modes = {"plant": plant, "host": host, "plant-host": plant_host}
+    modes.update({name: functools.partial(compare, name) for name in ("flag", "mixin")})
+    if len(sys.argv) < 3 or sys.argv[1] not in modes:
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as folder:
-        return (
-            plant(sys.argv[2:], folder)
-            if sys.argv[1] == "plant"
-            else compare(sys.argv[1], sys.argv[2:], folder)
-        )
+        return modes[sys.argv[1]](sys.argv[2:], folder)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from leakcheck.pytest_plugin import flags
 
 if TYPE_CHECKING:
     from leakcheck.pytest_plugin.results import Results
+    from leakcheck.pytest_plugin.settings import Settings
 
 pytest_plugins = ["leakcheck.pytest_plugin.isolation.hooks"]
 
@@ -45,7 +46,26 @@ class _Switch:
                 from leakcheck.pytest_plugin.baseline.roll import Roll
 
                 config.pluginmanager.register(Roll(config, settings.baseline), "leakcheck-roll")
+            self._follow_memory(settings)
             self._start_results()
+
+    def _follow_memory(self, settings: "Settings") -> None:
+        config = self._config
+        if flags.is_dry_run(config):
+            return
+        if settings.max_memory is not None:
+            from leakcheck.pytest_plugin.memory.ceiling import Ceiling
+
+            config.pluginmanager.register(
+                Ceiling(config, settings.max_memory, self._last_words), "leakcheck-ceiling"
+            )
+        if settings.checks_all or settings.max_memory is not None:
+            from leakcheck.pytest_plugin.memory import accountant
+
+            config.pluginmanager.register(accountant.Accountant(config, settings), accountant.NAME)
+
+    def _last_words(self, reason: str) -> str:
+        return reason if self._results is None else self._results.last_words(reason)
 
     def _start_results(self) -> None:
         if self._reports_here and self._results is None:

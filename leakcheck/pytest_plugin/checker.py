@@ -4,13 +4,14 @@ import contextlib
 import warnings
 from collections.abc import Generator
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from leakcheck.engine import errors
 from leakcheck.engine.check import supervision
 from leakcheck.engine.check.one_run import Check
+from leakcheck.engine.check.probes import probes_for
 from leakcheck.engine.check.repeat import Repeats
 from leakcheck.engine.options import PARSERS, Options, with_options
 from leakcheck.engine.tensors import runners
@@ -21,8 +22,12 @@ from leakcheck.pytest_plugin import message
 from leakcheck.pytest_plugin.held_reports import HeldReport
 from leakcheck.pytest_plugin.settings import Settings, settings_of
 from leakcheck.pytest_plugin.wide_fixtures import WideFixtures
+from leakcheck.reports.baseline import CYCLES, HOST
 from leakcheck.reports.model import ReportData
 from leakcheck.tf import memory
+
+if TYPE_CHECKING:
+    from leakcheck.engine.host.suite_heap import SuiteProbe
 
 _EARLIER_LEAK = pytest.StashKey[ReportData]()
 
@@ -56,8 +61,17 @@ class _Test:
         self.inner: list[ReportData] = []
         self._settings = settings
         self.options = _options_for(item, settings)
+        self.host_probe: SuiteProbe | None = None
+        self.looked_at: set[str] = set()
+        """What its checks could have found besides tensors and device bytes, for the baseline."""
+        if self.options is not None:
+            self._note_scope(self.options)
+
+    def _note_scope(self, options: Options) -> None:
+        self.looked_at.update([HOST] * options.host, [CYCLES] * ("cycle" in options.fail_on))
 
     def adjust(self, options: Options) -> Options:
+        self._note_scope(options)
         ours = self.options or self._settings.options
         sites = options.creation_sites or ours.creation_sites
         return replace(options, ignore=options.ignore + ours.ignore, creation_sites=sites)
@@ -87,6 +101,9 @@ class Checker:
         self._settings = settings_of(config)
         self._fixtures = WideFixtures(self._close_check, judges=self._settings.checks_all)
         self._held = HeldReport()
+        self._accountant: Any = config.pluginmanager.get_plugin("leakcheck-accountant")
+        self._worker = getattr(config, "workerinput", {}).get("workerid", "")
+        self._is_isolated = hasattr(config, "leakcheck_child")
         self._test: _Test | None = None
         for item in items:
             try:
@@ -127,7 +144,7 @@ class Checker:
         try:
             test = supervision.current = self._test = _Test(item, self._settings)
             if test.options is not None:
-                test.check = Check(item.name, replace(test.options, host=False), encloses=True)
+                test.check = self._check_for(test, replace(test.options, host=False))
                 test.check.open()
         except (ImportError, TypeError, ValueError) as error:
             wrong = error
@@ -135,6 +152,16 @@ class Checker:
         if wrong is not None:
             reraise_from_handler(wrong)
             pytest.fail(str(wrong), pytrace=False)
+
+    def _check_for(self, test: _Test, options: Options) -> Check:
+        probes = probes_for(options)
+        if self._accountant is not None and self._accountant.heap is not None:
+            from leakcheck.engine.host.suite_heap import SuiteProbe
+
+            test.host_probe = SuiteProbe(options, self._accountant.heap)
+            test.looked_at.add(HOST)
+            probes.append(test.host_probe)
+        return Check(test.item.name, options, probes, encloses=True)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(
@@ -211,6 +238,8 @@ class Checker:
         test.check = None
         if test.passed and test.called:
             vars(test.item).get("funcargs", {}).clear()  # pytest is about to; now they can be collected
+            if test.host_probe is not None:
+                test.host_probe.look()
             test.verdict = check.close(Exemptions(item=test.item, fixtures=self._fixtures.active))
         else:
             check.cancel()
@@ -239,8 +268,15 @@ class Checker:
         was_checked = (is_judged and had_a_check) or any(report.failed for report in reports)
         if test.options is not None or reports or fixtures:
             teardown.leakcheck = message.pack(  # type: ignore[attr-defined]
-                item.nodeid, reports, fixtures, judged=was_checked, failed_a_check=test.failed_a_check
+                item.nodeid,
+                reports,
+                fixtures,
+                judged=was_checked,
+                failed_a_check=test.failed_a_check,
+                process=item.nodeid if self._is_isolated else self._worker,
             )
+        if test.looked_at and self._settings.baseline_file is not None:
+            teardown.leakcheck_looked_at = sorted(test.looked_at)  # type: ignore[attr-defined]
 
 
 def _repeated_for_host(test: _Test, check: Check) -> Generator[None, None, None]:

@@ -6,6 +6,7 @@ import pytest
 
 _SWITCHES = {
     "leakcheck": "check every test for TensorFlow memory leaks",
+    "leakcheck_host": "also share out the process's growth by holder, cause and test (implies --leakcheck)",
     "leakcheck_update_baseline": "write this run's leaks to the baseline instead of failing on them",
     "leakcheck_creation_sites": "report the file and line that made each leaked tensor (slower)",
     "leakcheck_no_fresh_graph": "leave the default graph alone during each test",
@@ -14,6 +15,7 @@ _SWITCHES = {
 _VALUES = {
     "leakcheck_devices": ("NAMES", "also check allocator bytes there: GPU, CPU:0, ... (bare: all)"),
     "leakcheck_tolerance": ("SIZE", "the growth in bytes that passes, such as 1MiB"),
+    "leakcheck_max_memory": ("SIZE", "stop with the summary when a process has more memory, such as 8GiB"),
     "leakcheck_fail_on": ("KINDS", "the kinds that fail, comma-separated, or none (default: leak,growth)"),
     "leakcheck_json": ("FILE", "save the report as JSON"),
     "leakcheck_baseline": ("FILE", "excuse the fingerprints in this file"),

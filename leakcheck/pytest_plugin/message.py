@@ -22,6 +22,8 @@ class Message(NamedTuple):
     failed_a_check: bool = False
     reports: tuple[ReportData, ...] = ()
     fixtures: tuple[ReportData, ...] = ()
+    process: str = ""
+    """The xdist worker, or for an isolated test the test itself. Empty for the main process."""
 
 
 class _Packed(TypedDict):
@@ -31,6 +33,7 @@ class _Packed(TypedDict):
     failed_a_check: bool
     reports: list[dict[str, Any]]
     fixtures: list[dict[str, Any]]
+    process: str
 
 
 def _has_news(report: ReportData) -> bool:
@@ -44,7 +47,13 @@ def _about(nodeid: str, report: ReportData) -> ReportData:
 
 
 def pack(
-    nodeid: str, reports: list[ReportData], fixtures: list[ReportData], *, judged: bool, failed_a_check: bool
+    nodeid: str,
+    reports: list[ReportData],
+    fixtures: list[ReportData],
+    *,
+    judged: bool,
+    failed_a_check: bool,
+    process: str = "",
 ) -> _Packed | Literal["clean"]:
     reports = [report for report in reports if _has_news(report)]
     if judged and not (reports or fixtures or failed_a_check):
@@ -54,6 +63,7 @@ def pack(
         failed_a_check=failed_a_check,
         reports=[json_format.to_dict(_about(nodeid, report)) for report in reports],
         fixtures=[json_format.to_dict(report) for report in fixtures],
+        process=process,
     )
 
 
@@ -61,4 +71,4 @@ def unpack(data: _Packed | Literal["clean"]) -> Message:
     if isinstance(data, str):
         return Message()
     reports, fixtures = (tuple(map(json_format.from_dict, data[key])) for key in ("reports", "fixtures"))
-    return Message(data["judged"], data["failed_a_check"], reports, fixtures)
+    return Message(data["judged"], data["failed_a_check"], reports, fixtures, data["process"])

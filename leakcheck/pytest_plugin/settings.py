@@ -26,9 +26,13 @@ class Settings:
     baseline: SessionBaseline
     updates_baseline: bool
     shows_summary: bool
+    host_tolerance: int | None
+    """What a test may leave with Python holders, or None without --leakcheck-host."""
+    max_memory: int | None
 
 
 _OTHER_OUTPUTS = {"xmlpath": "--junitxml", "log_file": "--log-file", "report_log": "--report-log"}
+_HOST_TOLERANCE = 2**20  # one run has no warm-up, so a test's own lazy tables and caches must fit in it
 _KEY = pytest.StashKey[Settings]()
 
 
@@ -92,10 +96,19 @@ def _register_known_holders(config: pytest.Config) -> None:
         config.add_cleanup(lambda row=row: holder_table.unregister_holder(row))  # type: ignore[misc]
 
 
+def _max_memory(config: pytest.Config) -> int | None:
+    """Zero lifts the ceiling, so that a flag can undo the ini key."""
+    return parse_size(flags.value(config, "leakcheck_max_memory") or 0, "--leakcheck-max-memory") or None
+
+
 def _read(config: pytest.Config) -> Settings:
     options = _options(config)
-    checks_all = flags.value(config, "leakcheck") or (
-        config.getoption("leakcheck") is None and config.getoption("leakcheck_devices") is not None
+    is_undone = config.getoption("leakcheck") is False
+    checks_host = flags.value(config, "leakcheck_host") and not is_undone
+    checks_all = (
+        checks_host
+        or flags.value(config, "leakcheck")
+        or (not is_undone and config.getoption("leakcheck_devices") is not None)
     )
     if checks_all:
         require_installed()
@@ -117,4 +130,17 @@ def _read(config: pytest.Config) -> Settings:
         content = file.load_or_begin() if updates else file.load()
     baseline = SessionBaseline(content, config.rootpath)
     shows_summary = not flags.value(config, "leakcheck_no_summary")
-    return Settings(checks_all, options, json_path, file, baseline, updates, shows_summary)
+    host_tolerance = None
+    if checks_host:
+        host_tolerance = options.tolerance if flags.value(config, "leakcheck_tolerance") else _HOST_TOLERANCE
+    return Settings(
+        checks_all,
+        options,
+        json_path,
+        file,
+        baseline,
+        updates,
+        shows_summary,
+        host_tolerance,
+        _max_memory(config),
+    )

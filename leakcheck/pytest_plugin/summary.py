@@ -2,15 +2,30 @@
 
 from leakcheck.reports.baseline import Entry
 from leakcheck.reports.model import Finding, ReportData
-from leakcheck.reports.render.numbers import format_count, shorten
+from leakcheck.reports.render.account_text import render_accounts
+from leakcheck.reports.render.numbers import MAX_SENTENCE, format_count, shorten
 from leakcheck.reports.render.text import MAX_FINDINGS, render_findings, render_unmeasured
+
+_HOST_ADVICE = "Add --leakcheck-host to find who has what is not explained."
+
+
+def memory_summary(whole: ReportData, judged: ReportData, *, checks_host: bool, color: bool) -> str:
+    """Return the accounts, and what `whole` has beyond the `judged` findings. It all depends on the tests' order."""
+    blocks = render_accounts(whole)
+    known = {(finding.kind, finding.fingerprint) for finding in judged.findings}
+    if late := tuple(f for f in whole.findings if (f.kind, f.fingerprint) not in known):
+        blocks += ["These grew over the suite. They fail no test:", *render_findings(late, color=color)]
+    blocks += [shorten(note, MAX_SENTENCE) for note in whole.notes if note not in judged.notes]
+    if not checks_host and any(account.is_largely_unexplained for account in whole.accounts):
+        blocks.append(_HOST_ADVICE)
+    return "\n\n".join(blocks)
 
 
 def summary_of(report: ReportData, *, not_judged: int, stale: list[Entry], verbose: bool, color: bool) -> str:
     def of_kind(*kinds: str) -> tuple[Finding, ...]:
         return tuple(finding for finding in report.findings if finding.kind in kinds)
 
-    leaks, library = of_kind("leak", "growth", "peak"), of_kind("library")
+    leaks, library = of_kind("leak", "growth", "peak", "cycle"), of_kind("library")
     repeated = tuple(finding for finding in of_kind("first-use") if finding.tests)
     once = tuple(finding for finding in of_kind("first-use") if not finding.tests)
 
@@ -18,6 +33,7 @@ def summary_of(report: ReportData, *, not_judged: int, stale: list[Entry], verbo
         format_count(len(of_kind("leak", "growth")), "leak"),
         format_count(len(library), "library finding"),
     ]
+    counts += [format_count(len(of_kind("cycle")), "cycle")] * bool(of_kind("cycle"))
     counts += [f"{format_count(len(peak.tests), 'test')} over a peak limit" for peak in of_kind("peak")]
     unmeasured = {entry.subject for entry in report.unmeasured} - {report.subject}
     counts.append(f"{format_count(len(unmeasured), 'test')} not measured")

@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable
+from copy import copy
 from dataclasses import replace
+from typing import TypeVar
 
 from leakcheck.reports.model import (
     DEFAULT_FAIL_ON,
@@ -15,6 +17,7 @@ from leakcheck.reports.model import (
 )
 from leakcheck.reports.render.text import ranked
 
+_T = TypeVar("_T")
 _Pairs = tuple[tuple[str, int], ...]
 _Holders = dict[tuple[str, str, str], "_Holder"]
 _WORTH_SHOWING = 2**20  # beside a part of unknown size, a smaller sum would mislead
@@ -81,16 +84,20 @@ class _Holder:
         shown = replace(self._shown, tests=tuple(sorted(self._tests)))
         if self._findings == 1 or shown.kind == "peak":  # peaks come one after the other
             return shown
+        count, objects = self._count, _largest_first(self._objects)
+        length = None if shown.length is None else sum(self._lengths.values())
+        if length and shown.is_of_host and shown.count == shown.length and len(shown.objects) == 1:
+            count, objects = length, ((shown.objects[0][0], length),)  # each counted the whole container
         return replace(
             shown,
-            count=self._count,
+            count=count,
             nbytes=self._nbytes,
-            objects=_largest_first(self._objects),
+            objects=objects,
             devices=_largest_first(self._devices),
             sites=_largest_first(self._sites),
             by_test=_largest_first(self._by_test),
             retained=self._retained(),
-            length=None if shown.length is None else sum(self._lengths.values()),
+            length=length,
             other_holders=tuple(sorted(self._others)),
             aliases=tuple(sorted(self._aliases)),
             is_estimate=self._is_estimate,
@@ -114,6 +121,15 @@ def _add_to(holders: _Holders, finding: Finding, source: Hashable) -> None:
 
 def _ranked(holders: _Holders) -> tuple[Finding, ...]:
     return tuple(ranked(tuple(holder.finding() for holder in holders.values())))
+
+
+def _detached(original: _T) -> _T:
+    """Return a copy that has containers of its own."""
+    twin = copy(original)
+    vars(twin).update(
+        {name: value.copy() for name, value in vars(twin).items() if isinstance(value, dict | list | set)}
+    )
+    return twin
 
 
 class Merger:
@@ -159,6 +175,13 @@ class Merger:
         self._running.update(report.running)
         self._seconds = max(self._seconds, report.seconds)
         self._is_partial |= report.is_partial
+
+    def copy(self) -> "Merger":
+        """Return a merger that goes on from here by itself."""
+        twin = _detached(self)
+        for holders in (twin._findings, twin._excused):
+            holders.update({key: _detached(holder) for key, holder in holders.items()})
+        return twin
 
     def _add_usage(self, usage: DeviceUsage) -> None:
         key = (usage.device, usage.reader)

@@ -40,6 +40,13 @@ class Session(NamedTuple):
     def summary(self):
         return re.search(r"=+ leakcheck =+\n(.*?)\n(?:Wrote|=)", self.text, re.DOTALL)[1].strip()
 
+    @property
+    def timeless_report(self):
+        """The report without its account, and without when and how it was run."""
+        return {
+            k: v for k, v in self.report.items() if k not in ("accounts", "command", "started", "seconds")
+        }
+
     def blamed(self, kind):
         found = [f for f in self.report["findings"] if f["kind"] == kind]
         return {f["holder"]: [test.partition("::")[2] for test in f.get("tests", ())] for f in found}

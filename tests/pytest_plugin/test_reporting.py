@@ -40,7 +40,7 @@ SUMMARY = """\
 Checked 9 tests: 2 leaks, 1 library finding, 1 test not measured.
 
 leak 643afeec: 2 tensors, 3.0 KiB
-  app.KEPT                   list
+  app.KEPT                   list of 2  <- grew
     [n]                      EagerTensor float32[512] on CPU:0
   Keep float(x) or x.numpy(), not the tensor. To accept this: ignore="app.KEPT*"
   From test_suite.py::test_appends[256], test_suite.py::test_appends[512]
@@ -64,10 +64,10 @@ def test_the_summary_and_json_are_the_same_in_any_order_and_under_xdist(session,
     assert serial.blamed("first-use") == {"test_suite.step": [f"test_retraces[{n}]" for n in (1, 2, 3)]}
     assert serial.blamed("state") == {"tf.device": ["test_device"]}
     for other in (session("--leakcheck", "--randomly-seed=5", shuffle=True), session("--leakcheck", "-n2")):
-        assert (other.outcomes, other.summary, other.report) == (
+        assert (other.outcomes, other.summary, other.timeless_report) == (
             serial.outcomes,
             serial.summary,
-            serial.report,
+            serial.timeless_report,
         )
 
 

@@ -4,6 +4,7 @@ import atexit
 import functools
 import gc
 import pickle
+import re
 import sys
 import threading
 import weakref
@@ -22,7 +23,9 @@ def tensor():
 
 
 def lines(function, **options):
-    return str(failure(function, **options)).replace(__name__, "here").splitlines()
+    """A retained size depends on the versions of Python and TensorFlow, so it is given as N."""
+    text = str(failure(function, **options)).replace(__name__, "here")
+    return re.sub(r"[\d.]+ \w+ retained", "N retained", text).splitlines()
 
 
 def test_a_list_of_losses(app):
@@ -37,7 +40,7 @@ def test_a_list_of_losses(app):
         "leakcheck.LeakError: test_train left 3 tensors alive (48.0 KiB on CPU:0)",
         "",
         "leak f8f6d3ff: 3 tensors, 48.0 KiB",
-        "  app.HISTORY                list",
+        "  app.HISTORY                list of 3  <- grew",
         "    [2]                      dict",
         "      ['loss']               EagerTensor float32[64,64] on CPU:0",
         '  Keep float(loss) or loss.numpy(), not the tensor. To accept this: ignore="app.HISTORY*"',
@@ -61,7 +64,7 @@ def test_lru_cache_on_a_method(app):
 
     app.Encoder = Encoder
     assert lines(lambda: Encoder().rows())[2:] == [
-        "leak 6ac5a698: 1 variable, 16.0 KiB",
+        "leak 6ac5a698: 1 variable, about N retained",
         "  app.Encoder                class Encoder",
         "    .rows                    _lru_cache_wrapper",
         "      .<cache>               tuple",
@@ -83,7 +86,7 @@ def test_a_stored_exception(app):
 
     assert lines(lambda: step(lambda error: error))[2:] == [
         "leak 643afeec: 1 tensor, 16.0 KiB",
-        "  app.KEPT                   list",
+        "  app.KEPT                   list of 1  <- grew",
         "    [0]                      ValueError",
         "      .__traceback__         traceback",
         "        .tb_frame            frame of step()",
@@ -135,7 +138,7 @@ def test_a_thread():
 def test_retracing(app):
     app.pool = tf.function(lambda x: tf.reduce_max(x))
     assert lines(lambda: [float(app.pool(tf.ones([n]))) for n in (1, 2, 3)])[2:] == [
-        "leak 7ca553dc: 3 graphs",
+        "leak 7ca553dc: 3 graphs, about N retained",
         "  app.pool                   tf.function",
         "  Traced for (float32[1])",
         "  Traced for (float32[2])",
@@ -154,9 +157,9 @@ def test_an_unclosed_session():
 
     try:
         assert [" ".join(line.split()) for line in lines(start)] == [
-            "start left 1 graph alive",
+            "start left 1 graph alive (N retained)",
             "",
-            "leak ad64a8de: 1 graph",
+            "leak ad64a8de: 1 graph, N retained",
             "tensorflow.python.framework.stack._default_session_stack DefaultStack",
             ".stack list",
             "[0] InteractiveSession",
@@ -277,8 +280,8 @@ def test_census_and_why_alive(app):
     report = census()
     assert str(report).startswith("this process has ")
     assert str(report).splitlines()[2:5] == [
-        "live 643afeec: 1 tensor, 1 variable, 1.0 MiB",
-        "  app.KEPT                   list",
+        "live 643afeec: 1 tensor, 1 variable, 1.0 MiB retained",
+        "  app.KEPT                   list of 2",
         "    [0]                      EagerTensor float32[512,512] on CPU:0",
     ]
     assert str(why_alive(app.KEPT[1])).splitlines() == [

@@ -1,0 +1,1 @@
+"""The memory of a whole suite: its account, its ceiling, and the report that outlives a kill."""
