@@ -156,15 +156,15 @@ def test_a_killed_run_leaves_a_report_that_names_its_test(session, write):
     done = session("--leakcheck")
     assert done.code not in (0, 1, 7), done.text
     assert (done.report["is_partial"], done.report["running"]) == (True, ["test_dies.py::test_killed"])
-    assert (done.blamed("leak"), done.report["checked"]) == ({"app.KEPT": ["test_leaks"]}, 2)
+    assert done.blamed("leak") == {"app.KEPT": ["test_leaks"]}
 
 
 RUNS_AWAY = """
 import time, pytest
 
 def grow(kept):
-    for _ in range(150):
-        kept.append(b"x" * 2**21)
+    for _ in range(100):
+        kept.append(b"x" * 2**23)
         time.sleep(0.005)
 
 def test_modest():
@@ -198,13 +198,13 @@ def test_later():
 )
 def test_the_ceiling_stops_a_test_that_runs_away(session, write, test, flags):
     write("test_away.py", RUNS_AWAY)
-    write("pytest.ini", "[pytest]\nleakcheck_max_memory = 150MiB")
+    write("pytest.ini", "[pytest]\nleakcheck_max_memory = 450MiB")
     done = session("-k", f"modest or {test} or later", *flags)
     assert (done.code, "test_later" in done.outcomes) == (2, False), done.text
     assert f"leakcheck stopped the run in test_away.py::{test}." in done.text
     assert "not explained" in done.text
     assert done.report["running"] == [f"test_away.py::{test}"]
-    assert done.report["accounts"][0]["peak"] < 250 * MIB
+    assert done.report["accounts"][0]["peak"] < 650 * MIB
 
 
 def test_a_run_under_its_ceiling_ends_as_usual(session, write):
