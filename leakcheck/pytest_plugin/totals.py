@@ -8,10 +8,10 @@ from dataclasses import replace
 from leakcheck.engine.host.suite_levels import ANONYMOUS, with_findings
 from leakcheck.reports.merge import Merger, combined, merge
 from leakcheck.reports.model import Chain, Finding, Link, ReportData, Series
-from leakcheck.reports.render.numbers import tells_more
 
 RETRACES_TO_NOTICE = 3
 """Two tests may well trace a function once each, for training and for inference."""
+_TRUE_SIZE_FROM = 2**20  # from here, the few KiB that the order decides are under a percent
 _TRACES_SHOWN = 4  # enough to see which argument varies
 _RETRACING_HINT = (
     "Give it an input_signature or reduce_retracing=True, and pass it tensors, not Python values."
@@ -42,12 +42,17 @@ def _timeless(finding: Finding) -> Finding:
 
 
 def _without_wrappers(finding: Finding) -> Finding:
-    """Each worker has a container of its own, whose few bytes would make the sum depend on the workers."""
-    return (
-        finding
-        if finding.retained is None or tells_more(finding)
-        else replace(finding, retained=finding.nbytes)
-    )
+    """Leave out a small `retained`, which would make the sum depend on the order and the workers.
+
+    Each worker has a container of its own, and a function's first trace keeps a little more than the later ones.
+    """
+    if (
+        finding.retained is None
+        or finding.is_of_host
+        or max(finding.retained, finding.nbytes) >= _TRUE_SIZE_FROM
+    ):
+        return finding
+    return replace(finding, retained=None, is_estimate=False)
 
 
 class SessionTotals:

@@ -25,7 +25,7 @@ def tensor():
 def lines(function, **options):
     """A retained size depends on the versions of Python and TensorFlow, so it is given as N."""
     text = str(failure(function, **options)).replace(__name__, "here")
-    return re.sub(r"[\d.]+ \w+ retained", "N retained", text).splitlines()
+    return re.sub(r"(about )?[\d.]+ \w+ retained", "N retained", text).splitlines()
 
 
 def test_a_list_of_losses(app):
@@ -64,9 +64,9 @@ def test_lru_cache_on_a_method(app):
 
     app.Encoder = Encoder
     assert lines(lambda: Encoder().rows())[2:] == [
-        "leak 6ac5a698: 1 variable, about N retained",
+        "leak 6ac5a698: 1 variable, N retained",
         "  app.Encoder                class Encoder",
-        "    .rows                    _lru_cache_wrapper",
+        "    .rows                    _lru_cache_wrapper  <- grew",
         "      .<cache>               tuple",
         "        [0]                  Encoder",
         "          .table             ResourceVariable float32[64,64] on CPU:0",
@@ -138,7 +138,7 @@ def test_a_thread():
 def test_retracing(app):
     app.pool = tf.function(lambda x: tf.reduce_max(x))
     assert lines(lambda: [float(app.pool(tf.ones([n]))) for n in (1, 2, 3)])[2:] == [
-        "leak 7ca553dc: 3 graphs, about N retained",
+        "leak 7ca553dc: 3 graphs, N retained",
         "  app.pool                   tf.function",
         "  Traced for (float32[1])",
         "  Traced for (float32[2])",
@@ -161,7 +161,7 @@ def test_an_unclosed_session():
             "",
             "leak ad64a8de: 1 graph, N retained",
             "tensorflow.python.framework.stack._default_session_stack DefaultStack",
-            ".stack list",
+            ".stack list of 1 <- grew",
             "[0] InteractiveSession",
             "The session is still open, and keeps its graph. Close it, or open it in a `with` statement. "
             'To accept this: ignore="tensorflow.python.framework.stack._default_session_stack.stack*"',
