@@ -15,7 +15,7 @@ DEFAULT_REPEAT = 12
 DEFAULT_WARMUP = 2
 
 _DESCRIPTION = """\
-Run TARGET, and report who keeps TensorFlow's memory.
+Run TARGET, and report what holds TensorFlow's memory.
 
 targets:
   tests/  test_a.py  test_a.py::test_b   tests, run by pytest (default: the current folder)
@@ -23,7 +23,8 @@ targets:
   package.module:function                a function, called again and again
   a.json b.json                          saved reports, merged
 
-ARGS after a program are the program's. After tests, those not listed here are pytest's."""
+All ARGS after a program go to that program, so put the options below before it.
+After tests, any ARGS that are not listed below go to pytest."""
 _EPILOG = "exit codes: 0 clean, 1 failing findings, 2 bad usage or input, 3 the target itself failed"
 
 _FUNCTION = re.compile(r"(?:[\w.]+|.+\.py):[\w.]+(?:\(\))?")
@@ -50,7 +51,7 @@ class Arguments(argparse.Namespace):
     rest: list[str]
     """The program's or pytest's arguments, or the names of all saved reports."""
     misplaced: list[str]
-    """Options of ours that stand after a program, and so go to it."""
+    """leakcheck's options that were written after a program. The program receives them."""
     module: list[str] | None
     json: str | None
     html: str | None
@@ -116,23 +117,68 @@ def _parser() -> tuple[_Parser, list[str]]:
     run = parser.add_argument_group("running").add_argument
     actions = [
         output("--json", metavar="FILE", help="save the report as JSON"),
-        output("--html", metavar="FILE", help="save it as one page that works offline"),
-        output("--graph", metavar="FILE", help="draw the chains to a .svg, .png or .dot file"),
-        output("--color", choices=("auto", "always", "never"), default="auto", help="default: auto"),
-        verdict("--fail-on", metavar="KINDS", type=_words, action="extend", help="default: leak,growth"),
+        output("--html", metavar="FILE", help="save the report as one HTML page that works offline"),
+        output("--graph", metavar="FILE", help="draw the reference chains to a .svg, .png or .dot file"),
+        output(
+            "--color",
+            choices=("auto", "always", "never"),
+            default="auto",
+            help="when to use color (default: auto)",
+        ),
         verdict(
-            "--ignore", metavar="PATTERN", action="append", help="accept a chain's glob or a fingerprint"
+            "--fail-on",
+            metavar="KINDS",
+            type=_words,
+            action="extend",
+            help="the kinds of finding that give exit code 1, comma-separated, or none (default: leak,growth)",
         ),
-        verdict("--baseline", metavar="FILE", help="accept the findings in the pytest plugin's baseline"),
-        run("--devices", metavar="NAMES", help="whose bytes to follow: GPU, CPU, all, GPU:0"),
-        run("--creation-sites", action="store_true", default=None, help="show where each tensor was made"),
-        run("--repeat", metavar="N", type=_count, help=f"calls of a function (default: {DEFAULT_REPEAT})"),
-        run("--warmup", metavar="N", type=_count, help=f"calls before those (default: {DEFAULT_WARMUP})"),
-        run("--duration", metavar="TIME", type=_duration, help="stop with a report after 90s, 10m or 2h"),
+        verdict(
+            "--ignore",
+            metavar="PATTERN",
+            action="append",
+            help="accept findings with this fingerprint, or whose reference chain matches this glob (repeatable)",
+        ),
+        verdict(
+            "--baseline",
+            metavar="FILE",
+            help="accept the findings in a baseline that the pytest plugin wrote",
+        ),
         run(
-            "--max-memory", metavar="SIZE", type=_memory, help="stop with a report above a size such as 8GiB"
+            "--devices",
+            metavar="NAMES",
+            help="the devices whose memory to measure: GPU, CPU, all, or a name such as GPU:0",
         ),
-        run("--as", dest="kind", choices=("tests", "script", "reports"), help="default: by TARGET's name"),
+        run("--creation-sites", action="store_true", default=None, help="show where each tensor was made"),
+        run(
+            "--repeat",
+            metavar="N",
+            type=_count,
+            help=f"how many calls of a function target to measure (default: {DEFAULT_REPEAT})",
+        ),
+        run(
+            "--warmup",
+            metavar="N",
+            type=_count,
+            help=f"how many warm-up calls to make first (default: {DEFAULT_WARMUP})",
+        ),
+        run(
+            "--duration",
+            metavar="TIME",
+            type=_duration,
+            help="stop a program or function after this time, such as 90s, 10m or 2h, and report",
+        ),
+        run(
+            "--max-memory",
+            metavar="SIZE",
+            type=_memory,
+            help="stop a program or function once its processes use more than this, such as 8GiB, and report",
+        ),
+        run(
+            "--as",
+            dest="kind",
+            choices=("tests", "script", "reports"),
+            help="what kind of target this is (default: guessed from its name)",
+        ),
     ]
     return parser, [action.option_strings[0] for action in actions]
 

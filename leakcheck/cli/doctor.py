@@ -1,4 +1,4 @@
-"""`python -m leakcheck doctor`: what can be measured here, proved by planted leaks, and how to fix gaps."""
+"""`leakcheck doctor`: plants leaks to show which checks work on this machine, and says how to fix gaps."""
 
 import argparse
 import importlib
@@ -89,7 +89,9 @@ def _scanner() -> Line:
         return Line(FAILED, "scanner", str(error))
     asked = os.environ.get("LEAKCHECK_SCANNER") == "census"
     fix = "unset LEAKCHECK_SCANNER" if asked else "use the latest patch release of Python 3.10 to 3.14"
-    return Line(GAP, "scanner", f"census, which is slower on a large heap: {fix} for the watermark")
+    return Line(
+        GAP, "scanner", f"census, which is slower on a large heap. To get the faster watermark scanner, {fix}"
+    )
 
 
 def _tensorflow() -> Line:
@@ -122,7 +124,7 @@ def _device(meter: Meter) -> Iterator[Line]:
     if meter.reader == "exact":
         yield Line(OK, device, "exact reader")
     else:
-        yield Line(GAP, device, f"public reader, which confirms growth over more runs: {meter.why_public}")
+        yield Line(GAP, device, f"public reader, which needs more runs to confirm growth: {meter.why_public}")
     yield _attempt(device, lambda: _catch_growth(device))
     yield _attempt(device, lambda: _catch_a_peak(device))
 
@@ -152,7 +154,9 @@ def _verdict(topic: str, what: str, leaking: int | None, clean: int | None) -> L
     if leaking is None:
         return Line(FAILED, topic, f"missed {what}. {advice}")
     if clean is not None:
-        return Line(FAILED, topic, f"failed the clean twin of {what}. {advice}")
+        return Line(
+            FAILED, topic, f"caught {what}, but also failed its clean twin, which has no fault. {advice}"
+        )
     return Line(OK, topic, f"caught {what} ({format_size(leaking)}) and passed its clean twin")
 
 
@@ -172,7 +176,7 @@ def _catch_host_growth() -> Line:
         return Line(
             GAP if line.status == OK else line.status,
             "host",
-            f"{line.text}, but native code is not named: {reason}",
+            f"{line.text}, but reports cannot name the native code that leaks: {reason}",
         )
     return line
 

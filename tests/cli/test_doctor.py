@@ -17,7 +17,7 @@ def test_with_no_gpu_each_gap_has_its_fix(python, tmp_path):
         "scanner",
         "gap Graphviz not found, so chains are not drawn: install Graphviz",
         "gap GPU TensorFlow sees no GPU",
-        "gap CPU:0 public reader, which confirms growth over more runs: LEAKCHECK_READER=public is set",
+        "gap CPU:0 public reader, which needs more runs to confirm growth: LEAKCHECK_READER=public is set",
         "ok CPU:0 caught a planted leak",
         "ok tensors caught a kept tensor",
         "ok host caught a native leak",
