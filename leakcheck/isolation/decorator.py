@@ -40,7 +40,7 @@ def isolated(target: Any = None, /, **given: Any) -> Any:
 
     memory_limit:     a hard cap on the device's memory, such as "64MiB"
     logical_devices:  how many logical devices to split the device into
-    device_type:      "CPU" or "GPU"; by default the first GPU, or the CPU if there is none
+    device_type:      the device to cap or split, "CPU" or "GPU"; by default the first GPU, or else the CPU
     timeout:          seconds after which the test is killed, and fails
     fresh:            start a fresh interpreter rather than fork one that has imported TensorFlow
     """
@@ -95,7 +95,7 @@ def _isolate_function(function: Any, options: IsolationOptions) -> Any:
 
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise TypeError(
-            f"isolated cannot decorate {function.__qualname__}: a generator cannot leave its process"
+            f"isolated cannot decorate {function.__qualname__}: a generator cannot be sent to another process"
         )
     wrapper: Any = functools.wraps(function)(await_it if inspect.iscoroutinefunction(function) else call)
     with suppress(TypeError, ValueError):  # TensorFlow's `combinations.generate` does not follow __wrapped__

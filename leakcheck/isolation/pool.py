@@ -30,7 +30,7 @@ class Pool:
     """Runs each test in the cheapest process that is safe for it, and keeps what later tests can fork."""
 
     def __init__(self, origin: Origin, say: Callable[[str], None]) -> None:
-        """`say` is given each reason for a slower way, once."""
+        """`say` is called once with each reason why tests cannot use the fast fork."""
         self._origin = origin
         self._say = say
         self._said: set[str] = set()
@@ -126,7 +126,7 @@ class Pool:
     def _load(
         self, module: Module, server: ServerHandle, settings: dict[str, str], timeout: float | None
     ) -> ModuleHandle | None:
-        """Return a module process to fork, or None if it has taught us to go another way."""
+        """Return a module process to fork, or None if the module needs another server or cannot be forked."""
         while len(self._modules) >= _MAX_MODULES:
             self._drop_module(next(iter(self._modules)))
         try:
@@ -141,7 +141,7 @@ class Pool:
             return None
         if loaded.hazard:
             self._note(
-                f"Loading {loaded.culprit or module.name} {loaded.hazard}, which a fork does not survive. "
+                f"Loading {loaded.culprit or module.name} {loaded.hazard}, which makes a fork unsafe. "
                 "Each isolated test that needs it loads it again in a fresh process."
             )
             self._unforkable.add(module)

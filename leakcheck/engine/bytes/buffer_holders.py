@@ -1,4 +1,4 @@
-"""Finds the holders of bytes that no new tensor stands for: views, capsules, and older variables and tensors."""
+"""Finds the holders of growth that is not in a new tensor: views, capsules, and older variables and tensors."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -47,7 +47,10 @@ def view_holders(
 def older_holders(
     holder_search: HolderSearch, owners: Objects, gains: dict[int, tuple[str, int]], noun: str
 ) -> Iterator[tuple[Finding, bool]]:
-    """Name older variables or tensors. `gains` has the device and bytes of each, by id. None is exempt from growing."""
+    """Yield each holder of older variables or tensors that grew, and whether it is ignored.
+
+    `gains` maps the id of each object to its device and the bytes that it gained. No exemption applies to them.
+    """
     if not owners:
         return
     grouping = holder_search.attribute(owners)

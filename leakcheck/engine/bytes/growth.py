@@ -17,12 +17,12 @@ from leakcheck.reports.model import DeviceUsage, ReportData, Unmeasured
 from leakcheck.tf.memory.movements import MovementWatch
 
 _RESTLESS = (
-    "Another thread kept allocating after the test had ended, so growth cannot be told from its work. "
+    "Another thread kept allocating after the test had ended, so any growth may come from that thread. "
     "Stop or join such threads before the check ends."
 )
 _UNDECIDED = (
-    f"Over {MAX_RUNS} runs, chunk rounding moved the public figure for {{}} too much to show whether "
-    "it grows. The exact reader can tell: see `python -m leakcheck doctor`."
+    f"TensorFlow rounds allocations up, and over {MAX_RUNS} runs its count for {{}} varied too much to show "
+    "whether memory grows. The exact reader does not round: `python -m leakcheck doctor` says why it is off."
 )
 _FIRST_CONSTANTS = 4096  # bytes; a first run leaves about so much in the scalars and shapes of new kernels
 
@@ -37,7 +37,7 @@ class GrowthProbe(Probe):
         self._watch: MovementWatch | None = None
         self._runs = 0
         self._quiet_runs = 0
-        """How many in a row have left nothing that fails."""
+        """How many runs in a row have shown no failing growth."""
         self._quiet_runs_needed = QUIET_RUNS
         self._excused: set[BufferKey] = set()
         self._exempt = WeakObjects()
@@ -132,7 +132,7 @@ class GrowthProbe(Probe):
         return self._has_unknown_views and any(not finding.chain for finding in report.findings)
 
     def _confirmed(self, ledger: Ledger) -> Ledger:
-        """Put the growth per run in the place of this run's change of a rounded figure."""
+        """Where the count is rounded to chunks, replace this run's change with the growth per run over all runs."""
         if (rate := self._rates.get(ledger.device)) is not None:
             change = _native_change(ledger)
             ledger.native += (rate or min(change, 0)) - change

@@ -71,7 +71,7 @@ class PeakProbe(Probe):
 
 
 class MemoryUsage:
-    """What `measure_memory` gives. Inside the `with` block its figures are those so far."""
+    """The result of `measure_memory`. Inside the `with` block, it gives the figures up to that moment."""
 
     def __init__(self, devices: tuple[str, ...]) -> None:
         self._devices = devices
@@ -107,7 +107,7 @@ class MemoryUsage:
 
     @property
     def report(self) -> Report:
-        """The figures of each device, and why any other could not be measured."""
+        """The figures of each measured device, and the reason for each device that could not be measured."""
         if self._watch is None:
             raise RuntimeError("nothing has been measured: write `with measure_memory() as memory:`")
         if self._is_open:
@@ -126,7 +126,7 @@ class MemoryUsage:
 
     @property
     def growth(self) -> int:
-        """The bytes in use at the end less those at the start, over all devices, garbage included."""
+        """The bytes at the end minus those at the start, summed over devices. Uncollected garbage counts."""
         return sum(usage.growth for usage in self._measured())
 
     def _measured(self) -> tuple[DeviceUsage, ...]:

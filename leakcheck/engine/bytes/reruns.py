@@ -1,8 +1,9 @@
 """Decides from the changes of several runs whether a test needs another one.
 
-An allocator may serve a request from a chunk of up to twice its size. So a test that replaces a native buffer moves
-the public figure either way, often by far more than a leak would. But rounding is bounded and soon repeats itself,
-and a leak never brings a level back.
+An allocator may serve a request from a chunk of up to twice its size, and `get_memory_info` counts whole chunks.
+When a test replaces a native buffer, that count can go up or down, often by far more than a leak would add.
+Several runs tell the two apart. Rounding is bounded, so the count soon returns to an earlier level. A leak keeps
+it climbing.
 """
 
 from collections.abc import Sequence

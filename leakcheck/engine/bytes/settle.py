@@ -19,7 +19,10 @@ _AFTER_COLLECTING = (0.01, 0.2)
 
 
 class RunGrowth(Own):
-    """Each step costs more than the last, and does nothing unless bytes still seem to have grown."""
+    """Measures one run's growth, and takes steps to rule out memory that is about to be freed.
+
+    Each step costs more than the last, and does nothing unless memory still seems to have grown.
+    """
 
     def __init__(
         self, watch: MovementWatch, survivors: Survivors, tolerance: int, excused: set[BufferKey]
@@ -39,7 +42,7 @@ class RunGrowth(Own):
         return {device: Ledger(movement, self._excused) for device, movement in self._movements.items()}
 
     def exempt_keys(self) -> set[BufferKey]:
-        """Return the buffers that only exempt objects have gained. One that another shares may be a leak."""
+        """Return the new buffers that only exempt objects hold. A buffer shared with another object may be a leak."""
         if not (exempt := self.exempt.alive()):
             return set()
         return self.watch.keys_of(exempt) - self.watch.keys_of_others(exempt)

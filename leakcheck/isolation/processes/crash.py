@@ -15,7 +15,7 @@ _STACK_BYTES = 1 << 16  # room for the stacks of dozens of threads
 
 @dataclass(frozen=True)
 class Crash:
-    """A child that did not see its test through."""
+    """A child that died or timed out, with its stack and its last output."""
 
     cause: str
     stack: str = ""

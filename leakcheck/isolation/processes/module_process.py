@@ -64,7 +64,7 @@ class ModuleProcess:
             self._exit(status)
 
     def has_loaded(self, name: str) -> None:
-        """Say that something has been loaded ahead of the module, to be blamed for any hazard so far."""
+        """Record that `name` was loaded before the module. If a fork is unsafe by now, the message names it."""
         if self._channel is not None and self._load.job is None and self._culprit is None and self._hazard():
             self._culprit = name
 

@@ -1,6 +1,7 @@
-"""A fresh run keeps a seed that the module has set, and otherwise draws different numbers each time.
+"""Gives each fork the random numbers that a fresh run of the module would get.
 
-Python reseeds `random` in every fork, and NumPy never does. A module that only draws has set no seed.
+A seed that the module set at import is kept. Otherwise each fork draws different numbers, even if the module drew
+some at import. Neither happens by itself: Python reseeds `random` in every fork, and NumPy never reseeds.
 """
 
 import random

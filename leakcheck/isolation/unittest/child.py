@@ -172,7 +172,7 @@ def _call(function: Any, call: bytes) -> bytes:
         return pickle.dumps(value)
     except Exception as error:
         raise IsolationError(
-            f"what {function.__qualname__} returned cannot leave its process: {error}"
+            f"what {function.__qualname__} returned cannot be sent back from its process: {error}"
         ) from None
 
 

@@ -196,7 +196,10 @@ def _warning_filters() -> list[bytes]:
 
 
 def _switches() -> dict[str, object]:
-    """Return what a script's main block may have set. Under `-m unittest` only a test can have."""
+    """Return the settings that a script's main block may have changed.
+
+    Under `-m unittest` no such block runs. Any change there came from another test, so none is passed on.
+    """
     is_runner = getattr(sys.modules.get("__main__"), "__package__", None) == "unittest"
     return {} if is_runner else inherited_settings.read_all()
 

@@ -18,7 +18,10 @@ _open: list["PeakWatch"] = []
 
 
 class PeakWatch:
-    """Starts at once. `peaks` and `growth` are by device, and up to date after `update` or `stop`."""
+    """One measurement of peaks, which starts when it is created.
+
+    `peaks` and `growth` map device names to bytes. `update` and `stop` bring them up to date.
+    """
 
     def __init__(self, devices: tuple[str, ...]) -> None:
         self.peaks: dict[str, int] = {}

@@ -64,7 +64,7 @@ def has_allocators() -> bool:
 
 
 def device_names() -> list[str]:
-    """Return the logical devices, as "GPU:0": those that there are, or those that there would be."""
+    """Return the logical devices, named like "GPU:0". Before the runtime starts, return those it would make."""
     if is_running():
         specs = (device.name.rpartition("device:")[2] for device in tf().config.list_logical_devices())
         return list(dict.fromkeys(specs))

@@ -1,4 +1,4 @@
-"""From the names that a user gave to the meters that can be read now."""
+"""Turns the device names that a user gave into the meters that can be read now."""
 
 import weakref
 from typing import Any, NamedTuple
@@ -29,7 +29,10 @@ _exact_meters: dict[str, Meter] = {}  # these outlive an eager context, as the a
 
 
 def at_start(devices: tuple[str, ...]) -> Selection:
-    """Return the meters for a baseline. The test may yet configure devices, so this starts nothing new."""
+    """Return the meters for the first reading.
+
+    Unless a v1 Session has already run, this does not start the runtime: the test may still configure devices.
+    """
     exact.choice()
     if runtime.is_running() or (runtime.a_session_ran() and not runtime.was_reset()):
         return at_end(devices)
@@ -44,7 +47,7 @@ def at_start(devices: tuple[str, ...]) -> Selection:
 
 
 def at_end(devices: tuple[str, ...]) -> Selection:
-    """Return the meters for a final reading. There are none, and no bytes, if nothing has run."""
+    """Return the meters for the final reading. If no op has run, nothing is allocated and there are none."""
     if not private.is_loaded():
         _, missing = names.match(devices, [names.CPU])
         reason = "The program never imported TensorFlow, so there is no {} to read. Import it in the test."
@@ -76,8 +79,8 @@ def at_end(devices: tuple[str, ...]) -> Selection:
 
 def unknown_level(device: str) -> str:
     return (
-        f"The eager context had been reset, so the starting level of {device} could not be read without "
-        "fixing its configuration. Configure devices, and run an op, before the check opens."
+        f"The eager context had been reset, so the starting level of {device} is unknown. Reading it would "
+        "have stopped the test from configuring devices. Configure devices, and run an op, before the check opens."
     )
 
 
