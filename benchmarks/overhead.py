@@ -5,6 +5,7 @@ The overhead is the CPU time of the decorated call less that of the test's body,
 
 import contextlib
 import gc
+import itertools
 import statistics
 import time
 import warnings
@@ -17,9 +18,12 @@ import tensorflow as tf
 from tensorflow.python.framework import test_util
 
 import leakcheck
+from leakcheck.engine.tensors import near_search
 
 DATA = np.ones((8, 64), "float32")
 KEPT = []
+SIZES = itertools.count(1)
+TRACED = tf.function(lambda x: tf.reduce_sum(x * x + 1), autograph=False)
 
 
 def eager():
@@ -52,6 +56,30 @@ def library():
     tf.function(tf.nn.silu)(tf.ones([4]))
 
 
+def first_trace():
+    TRACED(tf.ones([next(SIZES)]))
+
+
+def first_sighting():
+    near_search.forget()
+    leak()
+
+
+def py_function():
+    with tf.GradientTape() as tape:
+        tape.watch(x := tf.ones([4]) + 1)
+        tf.py_function(tf.exp, [x], tf.float32)
+
+
+def default_graph():
+    with tf.compat.v1.get_default_graph().as_default():
+        tf.constant(1.0) + 1
+
+
+def generator():
+    tf.random.set_global_generator(tf.random.Generator.from_seed(1))
+
+
 def overhead(decorator, body, repeats):
     inside = [0.0]
 
@@ -70,10 +98,10 @@ def overhead(decorator, body, repeats):
     return statistics.median(extra)
 
 
-def compare(name, body, repeats, target):
+def compare(name, body, repeats, target, **options):
     body()
-    theirs = overhead(test_util.assert_no_new_tensors, body, 5)
-    ours = overhead(leakcheck.assert_no_new_tensors, body, repeats)
+    theirs = overhead(test_util.assert_no_new_tensors, body, 3)
+    ours = overhead(leakcheck.assert_no_new_tensors(**options), body, repeats)
     show(name, ours, theirs, target)
     return ours
 
@@ -89,8 +117,14 @@ def main():
     compare("passing test that returns a tensor", returns, 1000, 2000)
     compare("build and call a Keras model", build_and_call, 100, 500)
     compare("small fit", fit, 11, 50)
-    compare("test that hits a known library holder", library, 30, 50)
-    compare("failing test, chain included", leak, 11, 4)
+    compare("known holder: the gradient registry", library, 30, 100)
+    compare("known holder: py_function under a tape", py_function, 11, 100)
+    compare("known holder: the default graph", default_graph, 30, 100, fresh_graph=False)
+    compare("known holder: the global generator", generator, 30, 100)
+    compare("first trace of a long-lived function", first_trace, 21, 100)
+    compare("accepted leak", leak, 51, 100, ignore="*KEPT*")
+    compare("failing test, chain and size included", leak, 21, 25)
+    compare("  the first time that its holder is seen", first_sighting, 21, 25)
     small = overhead(leakcheck.assert_no_new_tensors, eager, 5000)
     ballast = [[] for _ in range(9 * count)]
     gc.collect()

@@ -42,6 +42,10 @@ cdef extern from "census.h" namespace "leakcheck":
     int census_of_list(object, object, object) except -1
 
 
+cdef extern from "finalizers.h" namespace "leakcheck":
+    int list_finalizers(const Collector&, object) except +
+
+
 cdef extern from "watermark.h" namespace "leakcheck":
     cdef enum class Loss:
         NONE
@@ -61,6 +65,12 @@ cdef extern from "search.h" namespace "leakcheck":
         LOCAL
         REACHABLE
         WHOLE
+        NEAR
+    cdef struct Guide:
+        const void* address
+        const void* parent
+        Py_ssize_t references
+        uint8_t range
     cdef cppclass Barrier "leakcheck::TypeRules::Barrier":
         PyObject* types
         uint8_t level
@@ -80,8 +90,11 @@ cdef extern from "search.h" namespace "leakcheck":
         bint is_new
         Py_ssize_t found
         Py_ssize_t excess
+        Py_ssize_t lasting
+        bint is_in_doubt
     cdef cppclass Search:
         Search(const TypeRules&, Scope) except +
+        void add_guide(const Guide&) except +
         void add_target(PyObject*) except +
         void add_module(PyObject*) except +
         void add_root(PyObject*, uint8_t) except +
@@ -207,6 +220,12 @@ def pick_instances(tuple types not None, found, list tracked=None):
         census_of_list(tracked, types, as_list(found))
 
 
+def pick_finalizers(found):
+    require_lists()
+    if list_finalizers(collector()[0], as_list(found)) != 0:
+        raise MemoryError
+
+
 def is_a(item, types):
     if not isinstance(types, tuple):
         types = (types,)
@@ -288,6 +307,15 @@ cdef list as_list(candidate):
     if not isinstance(candidate, list):
         raise TypeError("expected a list")
     return <list>candidate
+
+
+cdef int fill_guides(Search* search, list guides) except -1:
+    cdef Guide guide
+    for row in guides:
+        guide.address, guide.parent = <const void*><size_t>row[0], <const void*><size_t>row[1]
+        guide.references, guide.range = row[2], row[3]
+        search.add_guide(guide)
+    return 0
 
 
 cdef int fill_search(Search* search, targets, modules, roots, frames, cuts) except -1:
@@ -437,6 +465,7 @@ def search(
     list tracked,
     bint frames_in_order,
     Scales scales,
+    list guides not None,
 ):
     cdef TypeRules rules
     cdef vector[PathNode] nodes
@@ -444,7 +473,7 @@ def search(
     cdef PyObject* listed = NULL
     cdef size_t index
     fill_rules(rules, array_type, wanted, barriers, hidden)
-    if not 0 <= scope <= <int>Scope.WHOLE:
+    if not 0 <= scope <= <int>Scope.NEAR:
         raise ValueError("no such scope")
     if scope == <int>Scope.WHOLE and tracked is None:
         require_lists()
@@ -458,6 +487,7 @@ def search(
     # collection, which would free objects that the search points to.
     cdef bint was_enabled = PyGC_Disable()
     try:
+        fill_guides(running, guides)
         fill_search(running, targets, modules, roots, frames, cuts)
         if frames_in_order:
             running.take_frames_in_order()
@@ -484,4 +514,6 @@ def search(
         [nodes[index].found for index in range(nodes.size())],
         [nodes[index].excess for index in range(nodes.size())],
         garbage_acts,
+        [nodes[index].lasting for index in range(nodes.size())],
+        [nodes[index].is_in_doubt for index in range(nodes.size())],
     )

@@ -162,6 +162,15 @@ private:
     bool has_leaves_ = false;
 };
 
+// Every module's globals begin with its name.
+inline bool is_globals(PyObject* object)
+{
+    PyObject *key, *value;
+    Py_ssize_t at = 0;
+    return PyDict_CheckExact(object) && Py_REFCNT(object) > 1 && PyDict_Next(object, &at, &key, &value)
+           && PyUnicode_CheckExact(key) && PyUnicode_CompareWithASCIIString(key, "__name__") == 0;
+}
+
 // Whether collecting this object would run code: a finalizer, or the callback of a weak reference to it.
 bool acts_when_collected(PyObject* object);
 

@@ -2,19 +2,6 @@
 
 namespace leakcheck {
 
-namespace {
-
-// Every module's globals begin with its name.
-bool is_globals(PyObject* object)
-{
-    PyObject *key, *value;
-    Py_ssize_t at = 0;
-    return PyDict_CheckExact(object) && Py_REFCNT(object) > 1 && PyDict_Next(object, &at, &key, &value)
-           && PyUnicode_CheckExact(key) && PyUnicode_CompareWithASCIIString(key, "__name__") == 0;
-}
-
-}  // namespace
-
 template <class Visit>
 void Release::referents(NodeId id, Visit&& visit)
 {

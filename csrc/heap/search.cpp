@@ -8,8 +8,6 @@
 namespace leakcheck {
 
 namespace {
-// Deep enough for a holder, its __dict__, a table in that and an entry of the table.
-constexpr uint8_t LOCAL_DEPTH = 3;
 
 void prefetch_lines(const void* start, int first, int last)
 {
@@ -40,6 +38,13 @@ void Search::add_target(PyObject* object)
 
 void Search::add_module(PyObject* module)
 {
+    if (scope_ == Scope::NEAR) {
+        const Guide* guide = guide_of(module);
+        if (!guide) {
+            return;
+        }
+        add_near(module, guide->range);
+    }
     NodeId id = graph_.add_given(module);
     if (!(graph_[id].flags & Node::ROOT)) {
         waiting_[0].push_back({id, 0});
@@ -123,8 +128,9 @@ void Search::follow_noted()
     // Each pass starts the memory fetches that the next one needs.
     NodeId* slots[BATCH];
     size_t kept = 0;
+    bool sees_all = scope_ != Scope::LOCAL && scope_ != Scope::NEAR;
     for (size_t i = 0; i < count; i++) {
-        if (graph_.matters(noted_[i].to) && (scope_ != Scope::LOCAL || admits_locally(noted_[i]))) {
+        if (graph_.matters(noted_[i].to) && (sees_all || admits_locally(noted_[i]))) {
             prefetch(slots[kept] = graph_.slot_of(noted_[i].to));
             noted_[kept++] = noted_[i];
         }
@@ -145,6 +151,12 @@ void Search::follow_noted()
 bool Search::admits_locally(const Edge& edge)
 {
     if (graph_.find(edge.to)) {
+        return true;
+    }
+    if (is_explored_) {
+        return false;
+    }
+    if (scope_ == Scope::NEAR && admits_nearby(edge)) {
         return true;
     }
     uint8_t depth = graph_[edge.from].depth;
@@ -263,6 +275,9 @@ void Search::run(const Watermark* mark, PyObject* tracked)
         count_the_rest(mark, nullptr);
         return spread_from_unreached([](const Node& node) { return node.excess() > 0; });
     }
+    if (scope_ == Scope::NEAR) {
+        explore(mark);
+    }
     // Modules first: a global is a better name than a local or a fixture that refers to the same object.
     spread_levels_up_to(0);
     for (NodeId root : after_modules_) {
@@ -277,7 +292,16 @@ void Search::run(const Watermark* mark, PyObject* tracked)
     if (scope_ == Scope::REACHABLE) {
         return;
     }
+    if (scope_ == Scope::NEAR) {
+        count_the_rest(nullptr, nullptr);
+        spread_from_unreached([](const Node& node) { return node.barrier && node.excess() > 0; });
+        count_passing_references();
+        return find_doubts();
+    }
     count_the_rest(mark, tracked);
+    if (mark) {
+        count_passing_references();
+    }
 
     // More references than were found means that native code holds the rest. But the interpreter's own stacks hold
     // old containers that way, such as the arguments of every call in flight, and a thread's state holds the dicts
@@ -322,7 +346,8 @@ std::vector<PathNode> Search::paths()
             bool is_garbage = climb.back() < garbage_.size() && garbage_[climb.back()];
             int64_t parent = node.parent ? int64_t{placed.get(graph_[node.parent].object)} - 1 : -1;
             result.push_back({node.object, parent, is_garbage ? NEVER : node.level, (node.flags & Node::TARGET) != 0,
-                              (node.flags & Node::NEW) != 0, static_cast<Py_ssize_t>(node.found), node.excess()});
+                              (node.flags & Node::NEW) != 0, static_cast<Py_ssize_t>(node.found), node.excess(),
+                              lasting_references(climb.back()), climb.back() < doubts_.size() && doubts_[climb.back()]});
             placed.at(node.object) = static_cast<uint32_t>(result.size());
         }
     }

@@ -4,6 +4,7 @@
 // so a target that any unexcused path reaches is reported by that path.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <utility>
 
@@ -19,6 +20,16 @@ enum class Scope {
     REACHABLE,
     // The whole heap, with native roots and garbage.
     WHOLE,
+    // New objects, and the old ones that guides lead to. A target that is not in doubt has the path of a WHOLE search.
+    NEAR,
+};
+
+// An old object that a NEAR search takes in if it meets it. The addresses are compared and never followed.
+struct Guide {
+    const void* address;
+    const void* parent;     // on the best path to it, when that was found
+    Py_ssize_t references;  // those that were neither a new object's nor a running frame's; -1 if unknown
+    uint8_t range;          // how many references further the search looks
 };
 
 // A node on the path to a target. Parents come before their children.
@@ -30,12 +41,15 @@ struct PathNode {
     bool is_new;
     Py_ssize_t found;
     Py_ssize_t excess;
+    Py_ssize_t lasting = -1;  // what a Guide has as `references`
+    bool is_in_doubt = false;
 };
 
 class Search {
 public:
     Search(const TypeRules& rules, Scope scope) : graph_(rules), scope_(scope) {}
 
+    void add_guide(const Guide& guide);  // before any module
     void add_target(PyObject* object);
     void add_module(PyObject* module);
     void add_root(PyObject* object, Level level);
@@ -68,6 +82,8 @@ private:
         NodeId parent;
     };
     static constexpr size_t BATCH = 128;
+    // Deep enough for a holder, its __dict__, a table in that and an entry of the table.
+    static constexpr uint8_t LOCAL_DEPTH = 3;
 
     static int visit_owned(PyObject* to, void* search);
     static int visit_borrowed(PyObject* to, void* search);
@@ -83,6 +99,15 @@ private:
     template <class Test>
     void spread_from_unreached(Test&& is_root);
 
+    const Guide* guide_of(PyObject* object) const;
+    void add_near(PyObject* object, uint8_t range);
+    void explore(const Watermark* mark);
+    bool admits_nearby(const Edge& edge);
+    void count_passing_references();
+    Py_ssize_t lasting_references(NodeId id);
+    bool is_as_remembered(NodeId id);
+    void find_doubts();
+
     Graph graph_;
     Scope scope_;
     std::vector<Entry> waiting_[NEVER];
@@ -97,7 +122,13 @@ private:
     bool counting_ = false;
     bool frames_in_order_ = false, reaches_everything_ = false;
     bool garbage_acts_ = false;
-    std::vector<bool> garbage_;
+    std::vector<bool> garbage_, doubts_;
+    std::vector<Guide> guides_;
+    ObjectMap guide_places_;  // an index into `guides_`, plus one
+    std::vector<uint8_t> ranges_;
+    std::vector<uint32_t> passing_;
+    size_t explored_ = 0;
+    bool is_explored_ = false;
 };
 
 }  // namespace leakcheck

@@ -25,6 +25,9 @@ class Watermark:
 def pick_instances(types: tuple[type, ...], found: list[Any], tracked: list[Any] | None = None) -> None:
     """Append the instances of `types` in `tracked`, or else in the collector's lists, to `found`."""
 
+def pick_finalizers(found: list[Any]) -> None:
+    """Append the code that a full collection could run to `found`; see csrc/heap/finalizers.h."""
+
 def is_a(item: object, types: type | tuple[type, ...]) -> bool:
     """`isinstance` by the method resolution order alone, so that none of the user's code runs."""
 
@@ -119,10 +122,11 @@ def search(
     tracked: list[Any] | None,
     frames_in_order: bool,
     scales: Scales | None,
-) -> tuple[list[int], list[int], list[int], list[bool], list[int], list[int], bool]:
+    guides: list[Any],
+) -> tuple[list[int], list[int], list[int], list[bool], list[int], list[int], bool, list[int], list[bool]]:
     """Fill `objects` with the nodes on the paths to the targets; see csrc/heap/search.h.
 
     Roots are (object, level), frames (frame, level) and cuts (from, to, level). Returns each node's
-    parent and level, the targets' indexes, each node's newness, found and excess references, and whether a full
-    collection would run code.
+    parent and level, the targets' indexes, each node's newness, found and excess references, whether a full
+    collection would run code, and each node's lasting references and whether it is in doubt.
     """

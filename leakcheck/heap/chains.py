@@ -211,6 +211,14 @@ class Chains(Own):
         return (BaseException, types.TracebackType, types.GeneratorType, LRU_CACHE, *mocks)
 
 
+def chain_along(path: Objects, name: str, describe: Callable[[Any], str | None]) -> Chain:
+    """Return the chain through these objects. Each refers to the next, and the first is called `name`."""
+    forest = Forest()
+    forest.objects, forest.parents = path, list(range(-1, len(path) - 1))
+    forest.levels, forest.excess = [Level.HELD], [0]
+    return Chains(forest, {id(path[0]): name}, describe).chain(len(path) - 1)
+
+
 def describe_with_arrays(describe: Callable[[Any], str | None]) -> Callable[[Any], str | None]:
     """Return a `describe` that also gives a NumPy array's type and shape."""
 

@@ -1,6 +1,7 @@
 """Running CPython's collector so that it really runs, and finding out which scanner this interpreter allows."""
 
 import functools
+import itertools
 import sys
 from collections.abc import Callable
 from typing import Literal, TypeVar
@@ -115,6 +116,25 @@ def instances(types: tuple[type, ...]) -> Objects:
     found = Objects()
     when_idle(lambda: _native.pick_instances(types, found, tracked_objects()))
     return found
+
+
+def finalizers() -> Objects:
+    """Return the classes, generators and callbacks whose code a full collection could run. It needs the watermark."""
+    found = Objects()
+    when_idle(lambda: _native.pick_finalizers(found))
+    return found
+
+
+def youngest_instances(types: tuple[type, ...]) -> Objects:
+    """Return the instances of `types` that no collection has met yet. It may run during a collection."""
+    found = Objects()
+    _native.pick_instances(types, found, gc.get_objects(0))
+    return found
+
+
+def up_to_generation(generation: int) -> Objects:
+    """Return the objects that a collection of `generation` looks at. It may run during a collection."""
+    return Objects(itertools.chain.from_iterable(map(gc.get_objects, range(generation + 1))))
 
 
 def array_type() -> type | None:

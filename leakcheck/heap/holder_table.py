@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from leakcheck.heap import safe_read
-from leakcheck.heap.collector import instances
+from leakcheck.heap.roll import rare_instances
 
 _DOTTED = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)+")
 
@@ -47,7 +47,7 @@ class HolderTable:
             if not row.is_class:
                 yield found, row
             elif whole_heap:
-                yield from ((instance, row) for instance in instances((found,)))
+                yield from ((instance, row) for instance in rare_instances((found,)))
 
     def owner_rows(self) -> list[tuple[type, KnownHolder]]:
         """Return the class behind each row that names attributes."""

@@ -35,6 +35,11 @@ def _ended(endings: list[Callable[[], None]] | None) -> None:
 _watched_load = _native.bracket(_load, _started, _ended)
 
 
+def is_importing() -> bool:
+    """Whether this thread is inside an import that a listener was told of."""
+    return thread_id() in _importing
+
+
 def listen(listener: Listener) -> None:
     """Tell `listener` of each outermost import from now on."""
     _listeners.append(listener)

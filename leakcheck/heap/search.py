@@ -1,11 +1,12 @@
 """The path search: one pass that finds the least excused path to every target."""
 
+import copy
 import itertools
 import sys
 from collections.abc import Callable
 from enum import IntEnum
 from types import FrameType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 from leakcheck.heap import _native
 from leakcheck.heap.checker_refs import Objects, Own
@@ -14,6 +15,7 @@ from leakcheck.heap.marks import Mark
 from leakcheck.heap.safe_read import is_a
 from leakcheck.heap.stacks import module_of, other_stacks, outward
 
+_Q = TypeVar("_Q", bound="Query")
 _OWN_MODULES = ("leakcheck.heap.", "leakcheck.tf.", "leakcheck.engine.", "leakcheck.meters.")
 
 
@@ -36,6 +38,20 @@ class Scope(IntEnum):
     """Paths of level HELD from modules and stacks. Stops when all targets are found."""
     WHOLE = 2
     """Also native roots, excused paths and garbage."""
+    NEAR = 3
+    """The new objects, and the old ones that guides lead to. A target that is in no doubt has its WHOLE path."""
+
+
+class Guide(NamedTuple):
+    """An old object that a NEAR search takes in if it meets it."""
+
+    address: int
+    parent: int
+    """The address before it on its best path, or 0."""
+    references: int
+    """Its lasting references when that path was found, or -1."""
+    range: int
+    """How many references further the search looks."""
 
 
 class Query(Own):
@@ -67,6 +83,16 @@ class Query(Own):
         """Let no path start at or enter any of these."""
         self.roots.extend(zip(objects, itertools.repeat(Level.NEVER)))
 
+    def close(self, objects: Objects) -> None:
+        """The same, whatever was said of them before."""
+        self.roots[:0] = zip(objects, itertools.repeat(Level.NEVER))
+
+    def copy(self: _Q) -> _Q:
+        """Return a query whose roots and cuts can be changed without changing this one."""
+        twin = copy.copy(self)
+        twin.roots, twin.cuts = Objects(self.roots), Objects(self.cuts)
+        return twin
+
     def add_cut(self, source: object, destination: object, level: Level) -> None:
         """Give a level to the edge from `source`, or from its attribute dict, to `destination`."""
         self.cuts.append((source, destination, level))
@@ -77,8 +103,21 @@ class Query(Own):
 class Forest(Own):
     """The paths to the targets. Nodes are indexes into the lists, and a parent comes before its children."""
 
-    __slots__ = ("excess", "found", "garbage_acts", "is_new", "levels", "objects", "parents", "targets")
+    __slots__ = (
+        "doubts",
+        "excess",
+        "found",
+        "garbage_acts",
+        "is_new",
+        "lasting",
+        "levels",
+        "objects",
+        "parents",
+        "scope",
+        "targets",
+    )
 
+    scope: Scope
     objects: Objects
     parents: list[int]
     """-1 for a root."""
@@ -90,6 +129,10 @@ class Forest(Own):
     """The references to the node that the search saw."""
     excess: list[int]
     """The references that it did not. After a WHOLE search, native code holds them."""
+    lasting: list[int]
+    """Its references from neither new objects nor running frames. Known to NEAR and WHOLE under a watermark."""
+    doubts: list[bool]
+    """Whether a reference that a NEAR search did not see could give it another path."""
     garbage_acts: bool
     """Whether a full collection would run finalizers or callbacks, and so could change the result."""
 
@@ -113,19 +156,22 @@ def search(
     mark: Mark | None = None,
     wanted: tuple[type, ...] = (),
     scales: _native.Scales | None = None,
+    guides: list[Guide] | None = None,
 ) -> Forest:
     """Find the paths to `targets` and to all instances of `wanted`, which need not be tracked by the collector."""
     scanner()  # raises where the heap cannot be held still
     forest = Forest()
-    forest.objects = Objects()
+    forest.scope, forest.objects = scope, Objects()
     modules, frames = Objects(), Objects()
-    if scope is not Scope.LOCAL:
+    if scope is Scope.NEAR:
+        modules += sys.modules.values()
+    elif scope is not Scope.LOCAL:
         # A module enters this order when its import ends, so a global's home comes before those that import it.
         by_name = sys.modules.copy()
         modules += by_name.values()
         query.names.update({id(m): name for name, m in by_name.items() if not is_a(m, ModuleType)})
 
-    def attempt() -> tuple[list[int], list[int], list[int], list[bool], list[int], list[int], bool]:
+    def attempt() -> tuple[Any, ...]:
         return _native.search(
             scope,
             targets,
@@ -142,6 +188,7 @@ def search(
             tracked=tracked_objects() if scope is Scope.WHOLE else None,
             frames_in_order=query.frames_in_order,
             scales=scales,
+            guides=guides or [],
         )
 
     try:
@@ -150,5 +197,5 @@ def search(
     finally:
         frames.clear()  # it holds this very frame, and the cycle would keep the targets alive
     forest.parents, forest.levels, forest.targets, forest.is_new, forest.found, forest.excess = result[:6]
-    forest.garbage_acts = result[6]
+    forest.garbage_acts, forest.lasting, forest.doubts = result[6:]
     return forest

@@ -25,6 +25,7 @@ _WITH_BUFFERS = (
     io.BytesIO,
     array.array,
 )
+_OURS: list[tuple[tuple[type, ...], int]] = [((Own,), int(Level.NEVER))]
 _NEVER_FREED: list[tuple[tuple[type, ...], int]] = [((type, types.ModuleType, Own), int(Level.NEVER))]
 
 
@@ -67,7 +68,7 @@ def freed_by(
 def garbage_among(objects: Objects, hidden: list[Any]) -> Objects:
     """Return those of `objects` that only this list and others of them refer to. It may run during a collection."""
     found = Objects()
-    _native.garbage_among(objects, found, array_type=array_type(), barriers=[], hidden=hidden)
+    _native.garbage_among(objects, found, array_type=array_type(), barriers=_OURS, hidden=hidden)
     return found
 
 

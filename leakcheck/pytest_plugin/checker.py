@@ -4,6 +4,7 @@ import contextlib
 import warnings
 from collections.abc import Generator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pytest
@@ -208,7 +209,10 @@ class Checker:
         test.check = None
         if test.passed and test.called:
             vars(test.item).get("funcargs", {}).clear()  # pytest is about to; now they can be collected
-            test.verdict = check.close(Exemptions(item=test.item, fixtures=self._fixtures.active))
+            accepts = partial(self._settings.baseline.excuses, subject=test.item.nodeid)
+            test.verdict = check.close(
+                Exemptions(item=test.item, fixtures=self._fixtures.active, accepts=accepts)
+            )
         else:
             check.cancel()
 

@@ -4,8 +4,18 @@ The rest of the package uses the names below, `memory` for devices, `keras`, and
 """
 
 from leakcheck.tf import hints
-from leakcheck.tf.contents import ByteCounter, Weight, describe, is_eager_tensor, noun, op_count, size_of
-from leakcheck.tf.functions import is_trace, unconverted
+from leakcheck.tf.authorship import Origin, framework_bases, is_named_by, origin_of
+from leakcheck.tf.contents import (
+    ByteCounter,
+    Weight,
+    describe,
+    is_eager_tensor,
+    is_symbolic,
+    noun,
+    op_count,
+    size_of,
+)
+from leakcheck.tf.functions import function_types, is_trace, trace_types, traces_of, unconverted
 from leakcheck.tf.graphs import FreshGraph
 from leakcheck.tf.holder_rules import (
     Excuse,
@@ -15,7 +25,7 @@ from leakcheck.tf.holder_rules import (
     is_excused_with,
     row_by_name,
 )
-from leakcheck.tf.libraries import is_framework, is_library, library_namespaces
+from leakcheck.tf.libraries import is_framework, is_library, library_namespaces, own_modules
 from leakcheck.tf.presence import Activity, is_imported, require_installed, unseen_framework
 from leakcheck.tf.sites import records_sites, site_of, start_sites, stop_sites
 from leakcheck.tf.state import FixtureState, StateWatch

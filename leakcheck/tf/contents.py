@@ -48,7 +48,7 @@ def _short_device(name: str) -> str:
     return name.rpartition("device:")[2]
 
 
-def _layout(item: Any) -> tuple[Any, tuple[int | None, ...] | None, str] | None:
+def layout_of(item: Any) -> tuple[Any, tuple[int | None, ...] | None, str] | None:
     """Return the dtype, shape and, if it is eager, device of a tensor or variable."""
     try:
         if type(item) is need("EagerTensor"):
@@ -64,7 +64,7 @@ def _layout(item: Any) -> tuple[Any, tuple[int | None, ...] | None, str] | None:
 
 def size_of(item: Any) -> tuple[str, int]:
     """Return the device and bytes of an eager tensor or variable. Strings and unknown shapes count as nothing."""
-    layout = _layout(item) if noun(item) in ("tensor", "variable") else None
+    layout = layout_of(item) if noun(item) in ("tensor", "variable") else None
     if layout is None:
         return "", 0
     dtype, shape, device = layout
@@ -135,7 +135,7 @@ def describe(item: Any) -> str | None:
     name = safe_read.type_name(item)
     if not is_eager and is_a(item, safe_read.loaded_types(*private.KERAS_TYPES["variable"])):
         item = safe_read.attribute(item, private.KERAS_VALUE)
-    if noun(item) not in ("tensor", "variable") or (layout := _layout(item)) is None:
+    if noun(item) not in ("tensor", "variable") or (layout := layout_of(item)) is None:
         return None
     dtype, shape, device = layout
     return f"{name} {tensor_text(dtype, shape)}" + (f" on {device}" if device else "")

@@ -32,7 +32,24 @@ def is_trace(item: object) -> bool:
 
 
 def traces(function: Any) -> list[Any]:
-    return list(private.read(function, private.FUNCTION_CACHE).values())
+    """The cache's own methods would hash every signature, which is slow and can run the user's code."""
+    cache = private.read(function, private.FUNCTION_CACHE)
+    return list(dict.values(private.read(cache, private.CACHED_TRACES)))
+
+
+def traces_of(function: Any) -> list[Any]:
+    """The same for any instance of `function_types`, even a half-built one."""
+    return (
+        [] if safe_read.attribute(function, private.FUNCTION_CACHE) is safe_read.MISSING else traces(function)
+    )
+
+
+def function_types() -> tuple[type, ...]:
+    return (need("Function"),)
+
+
+def trace_types() -> tuple[type, ...]:
+    return (need("ConcreteFunction"),)
 
 
 def is_library_function(function: Any) -> bool:

@@ -6,17 +6,19 @@ from typing import Any
 from leakcheck.heap import safe_read
 from leakcheck.heap.holder_table import KnownHolder
 from leakcheck.reports.model import Kind
-from leakcheck.tf import functions, private, tapes
+from leakcheck.tf import contents, functions, private, tapes
 from leakcheck.tf.private import need
 from leakcheck.tf.tracked_types import tracked
 
 TAPE = (
-    "A GradientTape keeps every tensor that it recorded. Make a new tape for each step, or call tape.reset()."
+    "A GradientTape keeps every tensor that it recorded. Make a new tape for each step, or call tape.reset() "
+    "inside its `with` block."
 )
+REMOVE = "Remove it from the collection when it has served."
 OLD_GRAPH = "Every call adds ops to this long-lived graph. Build them once, then call graph.finalize()."
 SWELLING = (
-    "It gets larger and larger, as when tf.concat adds to it in every step. Keep a running total or a "
-    "window, or keep the parts as NumPy arrays."
+    "It gets larger and larger, as when tf.concat adds to it in every step. Keep a running total, or only "
+    "the latest rows."
 )
 DEVICE_LEVEL = (
     "No Python tensor accounts for these bytes. Look for lookup tables made again and again, kept "
@@ -36,8 +38,11 @@ ALLOCATOR = (
 )
 REPLACED = "A buffer was replaced by a larger one, as when a table or TensorArray grows in place. "
 BY_SORT = {
-    "NumPy view": "A view keeps the whole buffer of its tensor. Keep a copy: tensor.numpy() or view.copy().",
-    "DLPack capsule": "A capsule keeps its tensor until it is consumed or dropped. Pass it to from_dlpack.",
+    "NumPy view": (
+        "A view keeps the whole buffer of its tensor. Drop it when it has served, or copy out the few numbers "
+        "that you need."
+    ),
+    "DLPack capsule": "A capsule keeps its tensor. Drop it when it has served, and what from_dlpack made of it.",
     "variable": "This variable grows in place. Bound its length, or assign it an empty value when done.",
     "tensor": "A tensor keeps a copy on each device that has used it. Hand the device a slice or tf.identity of it.",
 }
@@ -64,7 +69,7 @@ def from_path(above: Sequence[Any], edges: Sequence[str]) -> Iterator[str]:
     if not (above and private.is_loaded()):
         return
     if any(edge in private.KERAS_NODES for edge in edges):
-        yield "A long-lived Keras layer remembers every model that is built on it. Build them once, or on a copy."
+        yield "A long-lived Keras layer remembers every model that is built on it. Build those models once."
     for item in above:
         if item is need("session_stack"):
             yield "The session is still open, and keeps its graph. Close it, or open it in a `with` statement."
@@ -84,5 +89,13 @@ def for_late_variable(above: Sequence[Any]) -> str:
     return advice * any(safe_read.is_a(item, tracked().composites) for item in above)
 
 
-def for_kept_tensor(name: str) -> str:
-    return f"Keep float({name}) or {name}.numpy(), not the tensor."
+def for_kept_tensor(name: str, tensor: Any) -> str:
+    """A copy in NumPy would hide the leak and free nothing."""
+    dtype, shape, _ = contents.layout_of(tensor) or (None, None, "")
+    if dtype is None or not (dtype.is_floating or dtype.is_integer):
+        return REMOVE
+    if shape == ():
+        return f"Keep {'float' if dtype.is_floating else 'int'}({name}), not the tensor."
+    return (
+        f"Keep only the number that you need, such as float(tf.reduce_mean({name})), or remove it after use."
+    )

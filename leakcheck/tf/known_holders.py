@@ -61,7 +61,8 @@ BUILT_IN = (
         f"{_TF}.framework.ops.gradient_registry",
         "library",
         "TensorFlow registers every traced custom gradient for good, and with it the graph that it closes over.",
-        "Trace once and reuse the model or function, or compile with run_eagerly=True.",
+        "Trace once and reuse the model or function, or compile with run_eagerly=True. "
+        "Where a library does the tracing, switch that off, as GPflow's compile=False does.",
         _ALL,
     ),
     KnownHolder(
@@ -97,7 +98,7 @@ BUILT_IN = (
         "tensorflow_probability.python.bijectors.bijector.Bijector._cache",
         "library",
         "TensorFlow Probability caches the inputs and outputs of bijectors, and with traced ones their graphs.",
-        "Trace once and reuse the function.",
+        "Call tfp.bijectors.Bijector._cache.storage.clear() when the traces have served.",
         "TensorFlow Probability 0.25",
     ),
     KnownHolder(

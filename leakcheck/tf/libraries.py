@@ -10,6 +10,7 @@ from leakcheck.unpatched import SEPARATOR, STANDARD_LIBRARY
 
 FRAMEWORKS = ("tensorflow", "keras", "tf_keras", "tensorflow_probability")
 _INSTALLED = (f"{SEPARATOR}site-packages{SEPARATOR}", f"{SEPARATOR}dist-packages{SEPARATOR}")
+_libraries: set[str] = set()
 
 
 def is_framework(module: object) -> bool:
@@ -36,6 +37,24 @@ def library_namespaces() -> Objects:
     return found
 
 
+def own_modules() -> Objects:
+    """Return the program's own modules, and their globals."""
+    modules, found = sys.modules.copy(), Objects()
+    for name in _others_among(tuple(modules)):
+        if issubclass(type(module := modules[name]), ModuleType):
+            found += (module, safe_read.attributes(module))
+    return found
+
+
+@functools.lru_cache(maxsize=1)
+def _others_among(names: tuple[str, ...]) -> list[str]:
+    libraries = set(_libraries_among(names))
+    return [name for name in names if name not in libraries]
+
+
 @functools.lru_cache(maxsize=1)
 def _libraries_among(names: tuple[str, ...]) -> list[str]:
-    return [name for name in names if type(name) is str and is_library(name)]
+    _libraries.update(
+        name for name in names if name not in _libraries and type(name) is str and is_library(name)
+    )
+    return [name for name in names if name in _libraries]

@@ -97,6 +97,7 @@ TENSOR_HIDDEN = ("_tensor_shape", "_handle_data")  # EagerTensor; 2.16 hides the
 VARIABLE_HANDLE = "_handle"  # ResourceVariable
 VARIABLE_COMPONENTS = "_values"  # DistributedVariable
 FUNCTION_CACHE = "_function_cache"  # Function
+CACHED_TRACES = "_primary"  # FunctionCache
 NATIVE_TAPE = "_tape"  # GradientTape
 TAPE_RECORDING = "_recording"  # GradientTape
 KERAS_NODES = ("._inbound_nodes", "._outbound_nodes")  # Layer, as edges of a chain

@@ -15,6 +15,7 @@ from leakcheck.reports.model import Finding, fingerprint_of
 from leakcheck.sizes import format_size
 from leakcheck.tf import hints, noun
 from leakcheck.tf.memory import buffers, views
+from leakcheck.tf.memory.inventory import Entry
 
 _HOLDERS_SHOWN = 3
 _RUN_AGAIN = "the decorator, which can run the test again"
@@ -130,29 +131,32 @@ def new_objects(found: Blame) -> None:
 
 def older_variables(found: Blame) -> None:
     """A variable claims the buffer that replaced its own, and is charged with the difference."""
-    gains: list[tuple[object, str, int]] = []
+    gains: list[tuple[Entry, str, int]] = []
     for entry, later in found.run.watch.changed():
         for device, ledger in found.ledgers.items() if later.handle else ():
             was = sum(buffer.nbytes for buffer in entry.buffers if buffer.key in ledger.movement.lost)
             if nbytes := ledger.claim(buffer.key for buffer in later.buffers):
                 ledger.credit -= min(was, nbytes, ledger.credit)
                 if (gain := nbytes - sum(buffer.nbytes for buffer in entry.buffers)) > 0:
-                    gains.append((later.owner(), device, gain))
+                    gains.append((later, device, gain))
     _name_older(found, gains, "variable")
 
 
 def older_tensors(found: Blame) -> None:
     """An older tensor keeps a mirror on each device that has used it. That is growth only if it goes on."""
-    gains: list[tuple[object, str, int]] = []
+    gains: list[tuple[Entry, str, int]] = []
     for _, later in found.run.watch.changed():
         claimed = found.claim({buffer.key for buffer in later.buffers}, passes=found.earlier.alone)
-        gains += [(later.owner(), *gain) for gain in claimed.items() if not found.earlier.alone]
+        gains += [(later, *gain) for gain in claimed.items() if not found.earlier.alone]
     _name_older(found, gains, "tensor")
 
 
-def _name_older(found: Blame, gains: list[tuple[object, str, int]], sort: str) -> None:
-    owners, amounts = Objects(owner for owner, _, _ in gains), {id(owner): (d, n) for owner, d, n in gains}
-    gains.clear()  # the search would take this list for a holder
+def _name_older(found: Blame, gains: list[tuple[Entry, str, int]], sort: str) -> None:
+    owners = Objects(entry.owner() for entry, _, _ in gains)
+    amounts = {
+        id(entry.owner()): buffer_holders.Gain(device, nbytes, sum(buffer.nbytes for buffer in entry.buffers))
+        for entry, device, nbytes in gains
+    }
     for finding, ignored in buffer_holders.older_holders(
         found.run.survivors.holder_search, owners, amounts, sort
     ):
@@ -289,7 +293,9 @@ def _charge_allocator(found: Blame, ledger: Ledger, rest: int, bound: str) -> No
         )
     hint = hints.REPLACED * bool(ledger.sizes()[1]) + hints.ALLOCATOR
     finding = Finding("growth", holder, fingerprint_of(holder), nbytes=rest, devices=((device, rest),))
-    share = Share(replace(finding, hint=hint, notes=tuple(notes)), nbytes=Counter({device: rest}))
+    share = Share(
+        replace(finding, retained=rest, hint=hint, notes=tuple(notes)), nbytes=Counter({device: rest})
+    )
     share.ignored = found.options.ignores(finding.fingerprint, holder)
     found.shares.append(share)
     found.stranded[device] += rest * share.fails
@@ -305,6 +311,8 @@ def _give_to_survivor(found: Blame, ledger: Ledger, rest: int) -> bool:
     share, device = min(growing, key=lambda share: not share.fails), ledger.device
     share.nbytes[device] += rest
     ledger.native -= rest
+    if (share.finding.retained or 0) < share.nbytes.total():
+        share.finding = replace(share.finding, retained=share.nbytes.total(), is_estimate=True)
     if not (found.options.tensors and (not share.fails or "leak" in found.options.fail_on)):
         note = f"It probably holds {format_size(rest)} on {device} natively. {ledger.describe()}"
         share.finding = replace(

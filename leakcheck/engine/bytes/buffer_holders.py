@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from leakcheck.engine.holders.groups import Grouping, HolderGroup
 from leakcheck.engine.tensors.holder_search import HolderSearch
@@ -12,6 +13,15 @@ from leakcheck.heap.search import Level, Scope, search
 from leakcheck.reports.model import Finding
 from leakcheck.tf import describe, hints
 from leakcheck.tf.memory import views
+
+
+class Gain(NamedTuple):
+    """What an older variable or tensor has gained on a device."""
+
+    device: str
+    nbytes: int
+    held: int
+    """The bytes of all its buffers."""
 
 
 def view_holders(
@@ -45,9 +55,9 @@ def view_holders(
 
 
 def older_holders(
-    holder_search: HolderSearch, owners: Objects, gains: dict[int, tuple[str, int]], noun: str
+    holder_search: HolderSearch, owners: Objects, gains: dict[int, Gain], noun: str
 ) -> Iterator[tuple[Finding, bool]]:
-    """Name older variables or tensors. `gains` has the device and bytes of each, by id. None is exempt from growing."""
+    """Name older variables or tensors. `gains` goes by id. None is exempt from growing."""
     if not owners:
         return
     grouping = holder_search.attribute(owners)
@@ -57,14 +67,12 @@ def older_holders(
             (*gains[id(objects[node])], end) for end, nodes in group.chain_ends.items() for node in nodes
         ]
         devices = Counter[str]()
-        for device, nbytes, _ in sizes:
+        for device, nbytes, _, _ in sizes:
             devices[device] += nbytes
-        end = max(sizes, key=lambda size: size[1])[2]
+        end = max(sizes, key=lambda size: size[1])[3]
         group.kind, group.row = "leak", None
-        yield (
-            _finding(grouping, group, end, Counter({noun: len(sizes)}), devices, hints.BY_SORT[noun]),
-            group.ignored,
-        )
+        finding = _finding(grouping, group, end, Counter({noun: len(sizes)}), devices, hints.BY_SORT[noun])
+        yield replace(finding, retained=sum(size[2] for size in sizes)), group.ignored
 
 
 def _describe(item: Any) -> str | None:
@@ -81,6 +89,7 @@ def _finding(
         Chains(grouping.forest, grouping.query.names, _describe).chain(end),
         count=sorts.total(),
         nbytes=devices.total(),
+        retained=devices.total(),
         objects=tuple(sorted(sorts.items())),
         devices=tuple(sorted(devices.items())),
         hint=hint if group.row is None else f"{group.row.reason} {group.row.way_out}".strip(),

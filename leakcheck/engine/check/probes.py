@@ -23,6 +23,10 @@ class TensorProbe(Probe):
 def probes_for(options: Options) -> list[Probe]:
     """They start in this order, and finish in reverse. Most programs check tensors alone, and import no other."""
     probes: list[Probe] = [TensorProbe(options)] if options.tensors else []
+    if "cycle" in options.fail_on:  # it finishes last, to see the collections of the others
+        from leakcheck.engine.cycles.probe import CycleProbe
+
+        probes.insert(0, CycleProbe(options))
     if options.peak_limit is not None:
         from leakcheck.engine.bytes.peak import PeakProbe
 

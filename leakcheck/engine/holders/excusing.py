@@ -8,7 +8,7 @@ from collections.abc import Callable
 from leakcheck.engine.holders.groups import Grouping, HolderGroup, KnownEdge
 from leakcheck.engine.holders.query import LEVELS
 from leakcheck.heap import safe_read
-from leakcheck.heap.search import Level
+from leakcheck.heap.search import Level, Scope
 from leakcheck.tf import is_excused_with
 
 _MAX_SEARCHES = (
@@ -21,13 +21,14 @@ def past_excuses(
 ) -> Grouping:
     """Excuse edges in the query of `found` and search again, for as long as a path takes a new one."""
     done: set[tuple[int, int]] = set()
+    knows_counts = found.counts_all or found.forest.scope is Scope.NEAR
     for _ in range(_MAX_SEARCHES):
         count = len(done)
         for edge in found.known_edges if known else ():
             if found.forest.levels[edge.child] == Level.HELD:
                 _excuse_attributes(found, edge, done)
         for group in found.groups:
-            if group.ignored and (not found.counts_all or found.is_shared(group)):
+            if group.ignored and (not knows_counts or found.is_shared(group)):
                 _excuse_ignored(found, group, done)
         if len(done) == count:
             break

@@ -10,8 +10,8 @@ from leakcheck.engine.holders.retained import sizes_of
 from leakcheck.heap.checker_refs import Objects, Own
 from leakcheck.heap.holder_table import KnownHolder
 from leakcheck.reports.model import Finding, Kind, fingerprint_of
-from leakcheck.tf import ByteCounter, Weight, hints, noun, records_sites, site_of, size_of
-from leakcheck.tf.host import NativeCounter, graph_bytes
+from leakcheck.tf import ByteCounter, Weight, hints, is_symbolic, noun, records_sites, site_of
+from leakcheck.tf.host import NativeCounter, own_bytes
 
 _MAX_SITES, _MAX_TRACES = 20, 4  # more would not be read
 
@@ -94,13 +94,28 @@ def _amounts(weight: Weight) -> dict[str, Any]:
 
 
 def largest_end(grouping: Grouping, group: HolderGroup) -> int:
-    """Return the node whose chain is shown: the one with the most bytes."""
+    """Return the node whose chain is shown. At each fork, the way to it takes the branch with the most bytes."""
     if len(group.chain_ends) == 1:
         return next(iter(group.chain_ends))
+    objects, parents = grouping.forest.objects, grouping.forest.parents
+    sizes = {end: sum(own_bytes(objects[node]) for node in nodes) for end, nodes in group.chain_ends.items()}
+    children: dict[int, list[int]] = {}
+    placed: set[int] = set()
+    for node in group.chain_ends:
+        while node >= 0 and node not in placed:
+            placed.add(node)
+            children.setdefault(parents[node], []).append(node)
+            node = parents[node]
+    for node in sorted(placed, reverse=True):  # a parent comes before its children
+        sizes[parents[node]] = sizes.get(parents[node], 0) + sizes[node]
+    node = -1
+    while node not in group.chain_ends:
+        node = max(children[node], key=sizes.__getitem__)
+    return node
+
+
+def largest_member(grouping: Grouping, members: list[int]) -> int:
+    """A graph stands for its symbolic tensors."""
     objects = grouping.forest.objects
-
-    def size(chain_end: int) -> int:
-        members = [objects[node] for node in group.chain_ends[chain_end]]
-        return sum(graph_bytes(item) if noun(item) == "graph" else size_of(item)[1] for item in members)
-
-    return max(group.chain_ends, key=size)
+    wholes = [node for node in members if not is_symbolic(objects[node])] or members[:1]
+    return wholes[0] if len(wholes) == 1 else max(wholes, key=lambda node: own_bytes(objects[node]))

@@ -10,7 +10,7 @@ from leakcheck.engine.options import Options
 from leakcheck.heap.chains import Chains
 from leakcheck.heap.checker_refs import Own
 from leakcheck.heap.holder_table import KnownHolder
-from leakcheck.heap.search import Forest, Level
+from leakcheck.heap.search import Forest, Level, Scope
 from leakcheck.reports.model import Kind, Trace, fingerprint_of
 from leakcheck.tf import Excuse, HolderRules, describe
 
@@ -84,6 +84,14 @@ class Grouping(Own):
     def is_owner(self, item: object) -> bool:
         """Whether `item` is long-lived and a row lists its attributes."""
         return bool(self._rules.traits(item)[1]) and not self._is_new(item)
+
+    def is_composite(self, node: int) -> bool:
+        """Whether it is a model, a function or the like."""
+        return any(self._rules.traits(self.forest.objects[node]))
+
+    def is_survivor(self, node: int) -> bool:
+        """Whether it is a target, or a model or the like that the test made."""
+        return node in self.targets or self._is_new(self.forest.objects[node])
 
     def _descend(self, targets: set[int]) -> tuple[list[int], list[KnownEdge | None]]:
         """For each node, return the first survivor or new model on its path, and the last known edge before that."""
@@ -169,7 +177,8 @@ class Grouping(Own):
             seen.clear()
         for node in targets:
             while node >= 0 and node not in seen:
-                if forest.found[node] > 1 + (node in targets):  # the list of targets is one
+                unseen = forest.excess[node] if forest.scope is Scope.NEAR else 0
+                if forest.found[node] + unseen > 1 + (node in targets):  # the list of targets is one
                     return True
                 seen.add(node)
                 node = -1 if node == group.holder_node else forest.parents[node]

@@ -42,7 +42,7 @@ _BY_TYPE = (
     ),
     (
         ("logging.LogRecord",),
-        "A log record keeps its arguments. Log float(value) or a string, not the tensor.",
+        "A log record keeps its arguments. Log a number or a string, not the tensor.",
     ),
     (
         ("unittest.case.TestCase",),
@@ -107,10 +107,10 @@ def _from_chain_end(chains: Chains, path: list[int], nouns: set[str], warmed: bo
         )
         return f"Set it to None when it has served. {once}"
     if not is_eager_tensor(objects[end]):
-        return "Remove it from the collection when it has served."
+        return hints.REMOVE
     text = chains.edge(end).text
     name = key if (key := text[2:-2]).isidentifier() and text == f"['{key}']" else "x"
-    return hints.for_kept_tensor(name)
+    return hints.for_kept_tensor(name, objects[end])
 
 
 def hint_for(chains: Chains, end: int, nouns: set[str], *, warmed: bool) -> str:

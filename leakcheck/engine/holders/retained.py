@@ -7,7 +7,7 @@ from leakcheck.engine.holders.groups import Grouping, HolderGroup
 from leakcheck.heap.checker_refs import Objects
 from leakcheck.heap.sizes import Freed, freed_by
 from leakcheck.tf import hidden_members
-from leakcheck.tf.host import NativeCounter, native_types
+from leakcheck.tf.host import NativeBytes, NativeCounter, native_types
 
 _WORTH_SHOWING = 2**20  # beside a table or dataset of unknown size, less than this would mislead
 _ESTIMATE = 0.1  # a size is an estimate once this much of it comes from a model
@@ -29,18 +29,22 @@ def sizes_of(
     fields = {}
     for (group, end), freed in zip(ends.items(), weighed, strict=True):
         native = counter.weigh(freed.natives)
-        nbytes = freed.nbytes + native.nbytes
         container = next(
             (parent for parent in reversed(found.chains.path(end)) if parent in entries[group]), -1
         )
-        fields[group] = {
-            "retained": None if native.has_unknown and nbytes < _WORTH_SHOWING else nbytes,
-            "is_estimate": native.has_unknown or native.estimated > _ESTIMATE * nbytes,
-            **found.chains.mark(end, container),
-        }
+        fields[group] = size_fields(freed.nbytes, native) | found.chains.mark(end, container)
         if freed.heaviest_bytes >= max(_LARGE_BRANCH, native.nbytes / max(len(group.chain_ends), 1)):
             fields[group]["branches"] = _branch(found, freed, [*points[group], *group.targets()])
     return fields
+
+
+def size_fields(in_python: int, native: NativeBytes) -> dict[str, Any]:
+    """Return `retained` and `is_estimate` for so many bytes."""
+    nbytes = in_python + native.nbytes
+    return {
+        "retained": None if native.has_unknown and nbytes < _WORTH_SHOWING else nbytes,
+        "is_estimate": native.has_unknown or native.estimated > _ESTIMATE * nbytes,
+    }
 
 
 def _entries(found: Grouping, group: HolderGroup) -> dict[int, list[int]]:
@@ -65,9 +69,10 @@ def _entries(found: Grouping, group: HolderGroup) -> dict[int, list[int]]:
 def _let_go(found: Grouping, group: HolderGroup, entries: dict[int, list[int]]) -> list[int]:
     """A leak's container goes as a whole. A known or accepted holder stays, and only what it gained is counted."""
     nodes = [node for children in entries.values() for node in children]
-    return nodes + [
-        container for container in entries if container >= 0 and group.is_leak and group.row is None
-    ]
+    if not group.is_leak or group.row is not None:
+        return nodes
+    sealed = [group.holder_node] if found.chains.is_sealed(group.holder_node) else []
+    return nodes + sealed + [container for container in entries if container >= 0]
 
 
 def _branch(found: Grouping, freed: Freed, points: list[int]) -> tuple[Any, ...]:

@@ -4,7 +4,7 @@ import builtins
 import dis
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from leakcheck.engine.holders.query import KnownQuery
@@ -13,6 +13,7 @@ from leakcheck.heap import safe_read
 from leakcheck.heap.checker_refs import Own
 from leakcheck.heap.search import Level, Query
 from leakcheck.heap.stacks import local_variables, module_of, outward
+from leakcheck.reports.model import Finding
 from leakcheck.unpatched import gc
 
 
@@ -22,7 +23,7 @@ class Exemptions(Own):
     A return value needs no entry: the front end's own frame holds it, and such frames are exempt.
     """
 
-    __slots__ = ("block", "block_start", "fixtures", "function", "instance", "item")
+    __slots__ = ("accepts", "block", "block_start", "fixtures", "function", "instance", "item")
 
     def __init__(
         self,
@@ -31,7 +32,10 @@ class Exemptions(Own):
         item: Any = None,
         block: types.FrameType | None = None,
         fixtures: list[Any] | None = None,
+        accepts: Callable[[Finding], bool] | None = None,
     ) -> None:
+        self.accepts = accepts
+        """Whether the front end will excuse a finding, as a baseline does."""
         self.fixtures = fixtures
         """The definitions of the wider pytest fixtures that are set up, if the front end knows them."""
         self.function = function
@@ -52,7 +56,8 @@ class Exemptions(Own):
         cases = runners.running_cases()[:1]
         return any(map(runners.has_failed, cases)) or (item is not None and runners.has_failed_subtests(item))
 
-    def add_to(self, query: KnownQuery, *, whole_heap: bool) -> None:
+    def add_to(self, query: KnownQuery, *, whole_heap: bool, lists_heap: bool = True) -> None:
+        """Unless it `lists_heap`, it misses the patches of `with` statements."""
         item = self.item or runners.running_item()
         if self.item is not None:
             self._add_kept_by_pytest(query, whole_heap)
@@ -71,7 +76,9 @@ class Exemptions(Own):
         if whole_heap:
             fixtures = runners.active_fixtures(item) if self.fixtures is None else self.fixtures
             self._add_long_lived(query, fixtures)
-            self._add_released(query, item, [each for each in instances if each is not None], fixtures)
+            self._add_released(
+                query, item, [each for each in instances if each is not None], fixtures, lists_heap
+            )
         elif monkeypatch := (getattr(item, "funcargs", None) or {}).get("monkeypatch"):
             patches.exempt(query, [monkeypatch])
 
@@ -83,7 +90,9 @@ class Exemptions(Own):
         for part in runners.dropped_by_item(self.item):
             _add_exempt(query, part, "<test>")
 
-    def _add_released(self, query: Query, item: Any, instances: list[Any], fixtures: list[Any]) -> None:
+    def _add_released(
+        self, query: Query, item: Any, instances: list[Any], fixtures: list[Any], lists_heap: bool
+    ) -> None:
         """Exempt what modules lead to now, but will not once the test is torn down."""
         query.barriers.append((patches.patcher_types(), Level.EXEMPT))
         if runners.is_in_doctest(item):
@@ -94,7 +103,9 @@ class Exemptions(Own):
         steps = [self.block, *runners.finalizers_of(item), *(f for each in own for f in each._finalizers)]
         steps += (step for instance in instances for step in runners.teardown_steps(instance))
         steps += (frame for frame in outward(sys._getframe()) if module_of(frame) in patches.MOCK_MODULES)
-        entered = patches.in_with_statements(self._long_lived_values(instances, fixtures))
+        entered = (
+            patches.in_with_statements(self._long_lived_values(instances, fixtures)) if lists_heap else []
+        )
         patches.exempt(query, [*patches.undone_by(steps), *entered])
 
         values = [each.cached_result[0] for each in own]

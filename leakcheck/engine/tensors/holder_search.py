@@ -7,13 +7,26 @@ from leakcheck.engine.holders.excusing import past_excuses
 from leakcheck.engine.holders.groups import Grouping
 from leakcheck.engine.holders.query import KnownQuery
 from leakcheck.engine.options import Options
+from leakcheck.engine.tensors import patches
 from leakcheck.engine.tensors.exemptions import Exemptions
-from leakcheck.heap import safe_read
+from leakcheck.engine.tensors.finalizers import passes_a_weak_table
+from leakcheck.engine.tensors.near_search import NearSearch, remember
+from leakcheck.engine.tensors.shapes import counted
 from leakcheck.heap.checker_refs import Objects, Own
 from leakcheck.heap.marks import Mark
 from leakcheck.heap.search import Forest, Level, Scope, search
 from leakcheck.heap.weakset import WeakObjects
+from leakcheck.reports.model import Finding
 from leakcheck.tf import default_graphs, tracked
+
+
+class _UnprovedError(Exception):
+    """A NEAR search has left a target in doubt."""
+
+
+def _can_stand(forest: Forest) -> bool:
+    """Patches and weak tables can undo a path, and only the whole heap shows whether they will."""
+    return not (passes_a_weak_table(forest) or patches.may_bear_on(forest.objects))
 
 
 class HolderSearch(Own):
@@ -33,8 +46,11 @@ class HolderSearch(Own):
         """New objects that are not the test's: those of imports, wider fixtures and warm-ups."""
         self._exemptions = exemptions
         self._open_graphs = open_graphs
+        self._near = NearSearch(mark)
 
-    def query(self, *, whole_heap: bool = True, with_known: bool = True) -> KnownQuery:
+    def query(
+        self, *, whole_heap: bool = True, with_known: bool = True, lists_heap: bool = True
+    ) -> KnownQuery:
         query = KnownQuery()
         for graph in self._open_graphs:
             query.add_root(graph, Level.EXEMPT, "<open graph>")
@@ -45,7 +61,7 @@ class HolderSearch(Own):
         query.add_known_holders(whole_heap=whole_heap, with_table=with_known)
         for graph, row in default_graphs(of_all_threads=with_known and whole_heap):
             query.add_known(graph, row)
-        self._exemptions.add_to(query, whole_heap=whole_heap)
+        self._exemptions.add_to(query, whole_heap=whole_heap, lists_heap=lists_heap)
         return query
 
     def attribute(self, objects: Objects, wanted: tuple[type, ...] = ()) -> Grouping:
@@ -53,17 +69,12 @@ class HolderSearch(Own):
         query = self.query()
         return self.refine(search(objects, query, Scope.WHOLE, self.mark, wanted), query)
 
-    def counted(self, forest: Forest) -> list[int]:
-        """Return the targets without the shapes whose references are all accounted for."""
-        shapes = tracked().shapes
-        return [
-            n for n in forest.targets if forest.excess[n] > 0 or not safe_read.is_a(forest.objects[n], shapes)
-        ]
+    def attribute_tapes(self, tapes: Objects) -> Grouping:
+        """The same, after a search of the whole heap has seen to old garbage."""
+        return self.nearby(tapes) or self.attribute(tapes)
 
     def grouping(self, forest: Forest, query: KnownQuery, *, counts_all: bool = True) -> Grouping:
-        return Grouping(
-            forest, query, self.options, self._is_new, self.counted(forest), counts_all=counts_all
-        )
+        return Grouping(forest, query, self.options, self._is_new, counted(forest), counts_all=counts_all)
 
     def refine(self, forest: Forest, query: KnownQuery) -> Grouping:
         """Return the groups of a search of the whole heap, with no holder hidden behind an excused one."""
@@ -72,7 +83,44 @@ class HolderSearch(Own):
             targets = Objects(found.forest.objects[node] for node in found.forest.targets)
             return self.grouping(search(targets, query, Scope.WHOLE, self.mark), query)
 
-        return past_excuses(self.grouping(forest, query), search_again)
+        first = self.grouping(forest, query)
+        remember(first, is_best=True)
+        return past_excuses(first, search_again)
+
+    def nearby(self, objects: Objects) -> Grouping | None:
+        """Return what `attribute` would, or None if it takes the whole heap to tell. It does not see old garbage."""
+        query = self.query(lists_heap=False)
+        if (forest := self._near.first(objects, query)) is None or not _can_stand(forest):
+            return None
+        first = self.grouping(forest, query, counts_all=False)
+        remember(first, is_best=True)
+
+        def search_again(found: Grouping) -> Grouping:
+            again = self._near.again(objects, query)
+            if again is None or not _can_stand(again):
+                raise _UnprovedError
+            return self.grouping(again, query, counts_all=False)
+
+        try:
+            return past_excuses(first, search_again)
+        except _UnprovedError:
+            return None
+
+    def fails(self, finding: Finding) -> bool:
+        accepts = self._exemptions.accepts
+        return (finding.kind == "leak" or finding.kind in self.options.fail_on) and not (
+            accepts and accepts(finding)
+        )
+
+    def search_like(self, earlier: Forest, objects: Objects, query: KnownQuery) -> Grouping:
+        """Return the holders of some of the targets of an `earlier` search, under another query."""
+        if earlier.scope is Scope.LOCAL:
+            forest = search(objects, query, Scope.LOCAL, self.mark)
+        else:
+            forest = self._near.again(objects, query) or search(objects, query, Scope.WHOLE, self.mark)
+        found = self.grouping(forest, query, counts_all=False)
+        remember(found, is_best=False)
+        return found
 
     def _is_new(self, item: object) -> bool:
         return item in self._new_composites and item not in self.excluded

@@ -10,7 +10,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from leakcheck.heap import _native, safe_read
+from leakcheck.heap.checker_refs import Objects
 from leakcheck.heap.collector import instances
+from leakcheck.heap.roll import rare_instances
 from leakcheck.heap.search import Level, Query
 from leakcheck.unpatched import gc
 
@@ -75,6 +77,16 @@ def in_with_statements(long_lived: Iterable[Any]) -> list[Any]:
     patches = list(undone_by(exits))
     lasting = _reach(list(long_lived))[0] if patches else {}
     return [patch for patch in patches if id(patch) not in lasting]
+
+
+def may_bear_on(objects: Objects) -> bool:
+    """Whether one of `objects` is a patch, or has been changed by one that is still in place."""
+    ids = set(map(id, objects))
+    for patch in rare_instances(safe_read.loaded_types(*_PATCHERS, _MONKEYPATCH)):
+        owners = (part for owner, _, _ in _changes(patch) for part in (owner, safe_read.attributes(owner)))
+        if id(patch) in ids or not ids.isdisjoint(map(id, owners)):
+            return True
+    return False
 
 
 def _changes(patch: Any) -> Iterator[tuple[Any, Any, Any]]:

@@ -31,7 +31,7 @@ _RECORDS = (
     "unittest.suite.BaseTestSuite",
 )
 _TEARDOWNS = ("tearDown", "asyncTearDown", "teardown_method")
-_KEEP_NUMBERS = "Store float(x) or x.numpy(), not the tensor, or remove it when it has served."
+_KEEP_NUMBERS = "Store a plain number, such as float(x) of a scalar, or remove the tensor when it has served."
 _ITEM = KnownHolder(
     "<pytest item>",
     "library",

@@ -8,9 +8,12 @@ from typing import NamedTuple
 
 from leakcheck.engine.holders.findings import FindingBuilder
 from leakcheck.engine.holders.query import KnownQuery
+from leakcheck.engine.tensors import finalizers
 from leakcheck.engine.tensors.holder_search import HolderSearch
+from leakcheck.engine.tensors.shapes import counted
 from leakcheck.engine.tensors.verdict import CLEAN, TensorVerdict, verdict_on
 from leakcheck.heap import collector, safe_read
+from leakcheck.heap.chains import Chains
 from leakcheck.heap.checker_refs import Objects, Own
 from leakcheck.heap.marks import Mark
 from leakcheck.heap.search import Forest, Level, Scope, search
@@ -32,6 +35,15 @@ class _Leaks(NamedTuple):
     are_native: bool = False
     """Old garbage may be the true holder, through an object that the search cannot see into."""
     are_on_other_stacks: bool = False
+
+    @classmethod
+    def under(cls, roots: list[tuple[Chains, int]]) -> "_Leaks":
+        frames = [(chains, root) for chains, root in roots if type(chains.forest.objects[root]) is FrameType]
+        return cls(
+            exist=bool(roots),
+            are_native=any(chains.is_native(root) for chains, root in roots),
+            are_on_other_stacks=not all(chains.is_on_this_thread(root) for chains, root in frames),
+        )
 
     def patience(self) -> float:
         """Return how long to wait for other threads to let go. What one is just working on is no leak."""
@@ -101,7 +113,7 @@ class Survivors(Own):
         if not self.alive() and self._shapes_are_accounted_for():
             return CLEAN
         local = self._judge_locally(with_known=False) or self._judge_locally(with_known=True)
-        return local or self._judge_whole_heap()
+        return local or self._judge_nearby() or self._judge_whole_heap()
 
     def _shapes_are_accounted_for(self) -> bool:
         if not (shapes := self.alive(shapes=True)):
@@ -115,13 +127,29 @@ class Survivors(Own):
             return None
         query = self.holder_search.query(whole_heap=False, with_known=with_known)
         forest = search(self.alive(shapes=True), query, Scope.LOCAL, self.mark)
-        targets = self.holder_search.counted(forest)
+        targets = counted(forest)
         if any(forest.levels[node] in (Level.HELD, Level.NEVER) for node in targets):
             return None
         if all(forest.levels[node] == Level.EXEMPT for node in targets):
             return TensorVerdict(exempt=WeakObjects(forest.objects[node] for node in targets))
         found = self.holder_search.grouping(forest, query, counts_all=False)
         return verdict_on(found, self.holder_search, self._warmed)[0]
+
+    def _judge_nearby(self) -> TensorVerdict | None:
+        """Return the verdict if every reference to the survivors lies on a way that is known, or is easily found."""
+        verdict, leaks = collector.undisturbed(self._search_nearby)
+        return None if verdict is None or self._some_die(verdict, leaks.patience()) else verdict
+
+    def _search_nearby(self) -> tuple[TensorVerdict | None, _Leaks]:
+        if (
+            self.mark.watermark is None
+            or (found := self.holder_search.nearby(self.alive(shapes=True))) is None
+        ):
+            return None, _Leaks()
+        verdict, roots = verdict_on(found, self.holder_search, self._warmed)
+        if any(map(self.holder_search.fails, verdict.findings)) and finalizers.could_cut(found.forest):
+            return None, _Leaks()
+        return verdict, _Leaks.under(roots)
 
     def _judge_whole_heap(self) -> TensorVerdict:
         while True:
@@ -141,16 +169,11 @@ class Survivors(Own):
             return None, _Leaks()
         found = self.holder_search.refine(forest, query)
         verdict, roots = verdict_on(found, self.holder_search, self._warmed)
-        frames = [(chains, root) for chains, root in roots if type(chains.forest.objects[root]) is FrameType]
-        return verdict, _Leaks(
-            exist=bool(roots),
-            are_native=any(chains.is_native(root) for chains, root in roots),
-            are_on_other_stacks=not all(chains.is_on_this_thread(root) for chains, root in frames),
-        )
+        return verdict, _Leaks.under(roots)
 
     def _needs_full_collection(self, forest: Forest) -> bool:
         """A path from a module or stack proves a survivor alive, unless collecting would run code that cuts it."""
-        levels = {forest.levels[node] for node in self.holder_search.counted(forest)} - {Level.EXEMPT}
+        levels = {forest.levels[node] for node in counted(forest)} - {Level.EXEMPT}
         if not levels or self._full_collections >= _MAX_COLLECTIONS:
             return False
         return forest.garbage_acts or (

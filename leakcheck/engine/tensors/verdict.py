@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from leakcheck.engine.holders.findings import FindingBuilder
 from leakcheck.engine.holders.groups import Grouping, HolderGroup
-from leakcheck.engine.holders.second_holders import second_holders
+from leakcheck.engine.holders.second_holders import other_holders
 from leakcheck.engine.holders.tape_holders import contents_of_tapes
 from leakcheck.engine.tensors.holder_search import HolderSearch
 from leakcheck.heap.chains import Chains
@@ -39,16 +40,16 @@ def verdict_on(
     """Return the verdict, and the root of each leak's chain."""
     objects = found.forest.objects
     builder = FindingBuilder(warmed=warmed)
-    recorded = contents_of_tapes(found, holder_search.attribute) if found.counts_all else []
+    recorded = contents_of_tapes(found, holder_search.attribute_tapes) if found.counts_all else []
     found = found.without({node for entry in recorded for node in entry.targets})
 
     # Shared bytes go to the first group that is weighed, so the leaks come first.
     groups = sorted((c for c in found.groups if not c.is_exempt), key=lambda c: (c.ignored, c.kind != "leak"))
     findings = builder.findings(found, groups)
-    leaks = [group for group in groups if group.is_leak and group.row is None]
-    for group, other in second_holders(found, leaks, found.query).items():
-        notes = (*findings[group].notes, f"Also held by {other}")
-        findings[group] = replace(findings[group], notes=notes, other_holders=(other,))
+    search_again = partial(holder_search.search_like, found.forest)
+    for group, others in other_holders(found, [g for g in groups if not g.ignored], search_again).items():
+        notes = (*findings[group].notes, *(f"Also held by {other}" for other in others))
+        findings[group] = replace(findings[group], notes=notes, other_holders=tuple(others))
     described = list(findings.items())
     described += [(e.group, e.finding(objects, builder)) for e in recorded if not e.group.is_exempt]
 

@@ -22,6 +22,7 @@ _TENSOR, _VARIABLE = 630, 1860  # a handle and its bookkeeping, without the elem
 _OP = 2600
 _FUNCTION, _FUNCTION_OP = 30_000, 5000  # an op takes 3.6 KB until the function first runs, and then 7.3 KB
 _CONSTANT_COPIES = 3.5  # a function keeps each constant twice until it first runs, and then six times
+_INLINE_TEXT = 22  # a string up to this long lies in the tensor's own buffer
 _MOST_STRINGS = 1_000_000  # measuring a tensor's text copies it for a moment
 
 _graphs: "weakref.WeakKeyDictionary[Any, tuple[int, int]]" = weakref.WeakKeyDictionary()
@@ -44,8 +45,10 @@ def native_types() -> tuple[type, ...]:
 class NativeCounter:
     """Weighs groups of objects that are let go of, and counts each buffer once over all of them."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_collecting: bool = False) -> None:
+        """During a collection the heap cannot be listed, so a slice counts with all of its buffer."""
         self._counted: set[int] = set()
+        self._is_collecting = is_collecting
 
     def weigh(self, items: Objects) -> NativeBytes:
         tensor_type = need("EagerTensor")
@@ -84,13 +87,22 @@ class NativeCounter:
                 if own and size > 2 * own + _TENSOR:
                     sliced.add(address)
         shared = {address for address in sizes if references[address] > holders[address]}
-        if sliced:  # a slice has a count of its own, so only a census shows who else has the buffer
+        # A slice has a count of its own, so only a census shows who else has the buffer.
+        if sliced and not self._is_collecting:
             going = set(map(id, tensors))
             staying = (other for other in instances((need("EagerTensor"),)) if id(other) not in going)
             shared |= sliced.intersection(found[1] for other in staying for found in _buffers_of(other))
         freed = sizes.keys() - shared - self._counted
         self._counted |= freed
         return nbytes + sum(sizes[address] for address in freed)
+
+
+def own_bytes(item: Any) -> int:
+    """Return about what a tensor, variable or graph keeps, whoever shares it. A slice keeps all of its buffer."""
+    if contents.noun(item) == "graph":
+        return graph_bytes(item)
+    found = _buffers_of(item) if type(item) is need("EagerTensor") else ()
+    return _TENSOR + (sum(buffer[2] for buffer in found) or contents.size_of(item)[1])
 
 
 def heap_sizes() -> NativeSizes:
@@ -149,7 +161,8 @@ def _text_bytes(tensor: Any) -> int | None:
         if not tensor.backing_device.endswith("CPU:0") or tensor.shape.num_elements() > _MOST_STRINGS:
             return None
         text = private.read(tensor, private.TENSOR_VIEW)()
-        return len(text) if isinstance(text, bytes) else sum(map(len, text.flat))
+        lengths = map(len, [text] if isinstance(text, bytes) else text.flat)
+        return sum(length for length in lengths if length > _INLINE_TEXT)
     except Exception as error:  # it is the result of an asynchronous op that failed
         reraise_from_handler(error)
         return None

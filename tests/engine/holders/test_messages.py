@@ -40,7 +40,8 @@ def test_a_list_of_losses(app):
         "  app.HISTORY                list",
         "    [2]                      dict",
         "      ['loss']               EagerTensor float32[64,64] on CPU:0",
-        '  Keep float(loss) or loss.numpy(), not the tensor. To accept this: ignore="app.HISTORY*"',
+        "  Keep only the number that you need, such as float(tf.reduce_mean(loss)), or remove it after use. "
+        'To accept this: ignore="app.HISTORY*"',
     ]
     (finding,) = caught.value.report.findings
     assert (finding.kind, finding.count, finding.nbytes, finding.holder) == ("leak", 3, 49152, "app.HISTORY")
@@ -183,8 +184,8 @@ def test_a_persistent_tape(app):
     assert lines(lambda: step(app.TAPE))[3:] == [
         "  app.TAPE                      GradientTape",
         "    .<recorded in native code>  EagerTensor float32[64,64] on CPU:0",
-        "  A GradientTape keeps every tensor that it recorded. Make a new tape for each step, or call tape.reset(). "
-        'To accept this: ignore="app.TAPE*"',
+        "  A GradientTape keeps every tensor that it recorded. Make a new tape for each step, or call tape.reset() "
+        'inside its `with` block. To accept this: ignore="app.TAPE*"',
     ]
     assert verdict(lambda: step(tf.GradientTape(persistent=True))) == "clean"
 

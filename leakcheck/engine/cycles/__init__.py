@@ -1,0 +1,1 @@
+"""Tensors that only the garbage collector frees."""
