@@ -6,6 +6,8 @@ namespace leakcheck {
 namespace {
 // A tenth of a process that has just imported TensorFlow. Beyond it, a search of the whole heap is the better bet.
 constexpr size_t MOST_EXPLORED = 40000;
+
+bool leads_everywhere(PyObject* object) { return PyModule_Check(object) || PyType_Check(object) || is_globals(object); }
 }  // namespace
 
 void Search::add_guide(const Guide& guide)
@@ -31,7 +33,15 @@ void Search::add_near(PyObject* object, uint8_t range)
 // References are counted afresh afterwards: one that is met before its object is taken in would be missed.
 void Search::explore(const Watermark* mark)
 {
+    for (NodeId id = 1; id < graph_.end(); id++) {  // the ends of cuts are here already
+        if (const Guide* guide = guide_of(graph_[id].object); guide && guide->range) {
+            add_near(graph_[id].object, guide->range);
+        }
+    }
     count_the_rest(mark, nullptr);
+    while (std::exchange(has_widened_, false)) {
+        count_the_rest(nullptr, nullptr);
+    }
     is_explored_ = true;
     for (NodeId id = 1; id < graph_.end(); id++) {
         graph_[id].found = 0;
@@ -39,16 +49,34 @@ void Search::explore(const Watermark* mark)
     }
 }
 
+// A range goes on through an old object that is here already. So it does through a new dict: an old object's
+// attribute dict is new if it was first asked for during the check.
+void Search::pass_range_on(NodeId from, NodeId to)
+{
+    Node& node = graph_[to];
+    uint8_t range = range_of(from);
+    if (range_of(to) + 1 >= range || (node.flags & Node::ROOT) || node.barrier) {
+        return;
+    }
+    if (node.flags & Node::NEW ? PyDict_CheckExact(node.object) : !leads_everywhere(node.object)) {
+        add_near(node.object, range - 1);
+        graph_[to].flags &= static_cast<uint8_t>(~Node::COUNTED);
+        has_widened_ = true;
+    }
+}
+
 // Classes and globals lead everywhere. So a class is entered from a module's globals alone, and globals by a guide.
 bool Search::admits_nearby(const Edge& edge)
 {
-    uint8_t range = edge.from < ranges_.size() ? ranges_[edge.from] : 0;
+    uint8_t range = range_of(edge.from);
     if (const Guide* guide = guide_of(edge.to)) {
         add_near(edge.to, std::max<uint8_t>(guide->range, range && !is_globals(edge.to) ? range - 1 : 0));
         return true;
     }
-    if (range == 0 || explored_ >= MOST_EXPLORED || PyModule_Check(edge.to) || is_globals(edge.to)
-        || (PyType_Check(edge.to) && !is_globals(graph_[edge.from].object))) {
+    if (range == 0 || explored_ >= MOST_EXPLORED) {
+        return false;
+    }
+    if (leads_everywhere(edge.to) && !(PyType_Check(edge.to) && is_globals(graph_[edge.from].object))) {
         return false;
     }
     explored_++;

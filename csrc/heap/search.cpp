@@ -150,7 +150,10 @@ void Search::follow_noted()
 // An old object with one reference belongs to whoever was seen to hold it, so it may join without a look at the heap.
 bool Search::admits_locally(const Edge& edge)
 {
-    if (graph_.find(edge.to)) {
+    if (NodeId id = graph_.find(edge.to)) {
+        if (scope_ == Scope::NEAR && !is_explored_) {
+            pass_range_on(edge.from, id);
+        }
         return true;
     }
     if (is_explored_) {

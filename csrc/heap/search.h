@@ -100,8 +100,10 @@ private:
     void spread_from_unreached(Test&& is_root);
 
     const Guide* guide_of(PyObject* object) const;
+    uint8_t range_of(NodeId id) const { return id < ranges_.size() ? ranges_[id] : 0; }
     void add_near(PyObject* object, uint8_t range);
     void explore(const Watermark* mark);
+    void pass_range_on(NodeId from, NodeId to);
     bool admits_nearby(const Edge& edge);
     void count_passing_references();
     Py_ssize_t lasting_references(NodeId id);
@@ -128,7 +130,7 @@ private:
     std::vector<uint8_t> ranges_;
     std::vector<uint32_t> passing_;
     size_t explored_ = 0;
-    bool is_explored_ = false;
+    bool is_explored_ = false, has_widened_ = false;
 };
 
 }  // namespace leakcheck

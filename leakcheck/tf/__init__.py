@@ -13,6 +13,7 @@ from leakcheck.tf.contents import (
     is_symbolic,
     noun,
     op_count,
+    serial_of,
     size_of,
 )
 from leakcheck.tf.functions import function_types, is_trace, trace_types, traces_of, unconverted

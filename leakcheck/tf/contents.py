@@ -39,6 +39,11 @@ def is_eager_tensor(item: object) -> bool:
     return type(item) is need("EagerTensor")
 
 
+def serial_of(item: object) -> int:
+    """Return a number that is higher for a later eager tensor, and 0 for anything else."""
+    return int(private.read(item, private.TENSOR_SERIAL)) if is_eager_tensor(item) else 0
+
+
 def is_symbolic(item: object) -> bool:
     return type(item) is not need("EagerTensor") and is_a(item, need("Tensor"))
 

@@ -92,6 +92,7 @@ GRAPH_CREATORS = ("_variable_creator_stack", "_resource_creator_stack")  # Graph
 VARIABLE_SCOPE_KEY = ("__varscope",)  # the collection that holds a graph's current variable scope
 TENSOR_SHAPE = "_shape_tuple"  # EagerTensor
 SYMBOLIC_SHAPE = "_shape"  # SymbolicTensor
+TENSOR_SERIAL = "_id"  # EagerTensor
 TENSOR_VIEW = "_numpy_internal"  # EagerTensor
 TENSOR_HIDDEN = ("_tensor_shape", "_handle_data")  # EagerTensor; 2.16 hides them from the collector
 VARIABLE_HANDLE = "_handle"  # ResourceVariable

@@ -11,10 +11,12 @@ from support import random_heaps
 
 
 @pytest.mark.parametrize("scanner", ["watermark", "census"])
-@pytest.mark.parametrize(("subject", "seeds"), [("marks", 400), ("search", 100)])
+@pytest.mark.parametrize(("subject", "seeds"), [("marks", 400), ("search", 100), ("near", 40)])
 def test_no_wrong_answer(scanner, subject, seeds):
     if scanner == "watermark" and collector.scanner() == "census":
         pytest.skip("this interpreter has no watermark")
+    if (scanner, subject) == ("census", "near"):
+        pytest.skip("a NEAR search needs the watermark")
     command = [sys.executable, random_heaps.__file__, subject, "0", str(seeds)]
     done = subprocess.run(
         command, env={**os.environ, "LEAKCHECK_SCANNER": scanner}, capture_output=True, text=True

@@ -1,25 +1,29 @@
 """Seeded random heaps, and exact oracles for the marks and the path search. Nothing here needs TensorFlow.
 
-usage: random_heaps.py {marks,search} FIRST_SEED END_SEED
+usage: random_heaps.py {marks,search,near} FIRST_SEED END_SEED
 """
 
 import collections
+import ctypes
 import gc
 import itertools
 import random
 import sys
 import threading
+import types
 import weakref
 
 import numpy as np
 
 from leakcheck.heap import collector
 from leakcheck.heap.checker_refs import Objects
-from leakcheck.heap.search import Level, Query, Scope, search
+from leakcheck.heap.search import Guide, Level, Query, Scope, search
+from leakcheck.heap.trails import RecentTrails, Trail, guides_along
 
 _serials = itertools.count()
 KEPT = []
 ROOTS = []
+PROVED = []  # the share of targets that each NEAR search proved
 
 
 class Token:
@@ -218,6 +222,66 @@ def search_mismatches(open_mark, rng):
                 array[:] = None
 
 
+def _grow(rng, nodes, count):
+    """Add `count` containers, and some references to them and from them. Every container is a list or a Box."""
+    nodes += (rng.choice([list, Box])() for _ in range(count))
+    for node in range(len(nodes) - count, len(nodes)):
+        _link(nodes[rng.randrange(node)] if node else nodes[0], nodes[node], next(_serials))
+        if rng.random() < 0.3:
+            _link(nodes[rng.randrange(len(nodes))], nodes[node], next(_serials))
+
+
+def _paths(forest):
+    """Return each target's level and path, by id."""
+    paths = []
+    for node, parent in enumerate(forest.parents):
+        paths.append((paths[parent] if parent >= 0 else ()) + (id(forest.objects[node]),))
+    return {node: (forest.levels[node], paths[node]) for node in forest.targets}
+
+
+def _near_round(open_mark, rng, modules, nodes, trails):
+    if rng.random() < 0.5:  # an alias that no trail knows of
+        setattr(rng.choice(modules), f"alias{next(_serials)}", nodes[rng.randrange(len(nodes))])
+    mark, query = open_mark(), Query()
+    try:
+        _grow(rng, nodes, rng.randrange(3))
+        targets = Objects(Token() for _ in range(rng.randrange(1, 4)))
+        for index in (*range(len(targets)), *rng.choices(range(len(targets)), k=rng.randrange(2))):
+            _link(nodes[rng.randrange(len(nodes))], targets[index], next(_serials))
+        guides = guides_along(trails.all())
+        own = rng.choice(modules)
+        guides += [Guide(id(part), 0, -1, rng.randrange(6)) for part in (own, vars(own))]
+        spare, nodes[:] = (
+            [id(node) for node in nodes],
+            [],
+        )  # or this list would be a reference that nothing explains
+        near = search(targets, query, Scope.NEAR, mark, guides=guides)
+        proved = [path for node, path in _paths(near).items() if not near.doubts[node]]
+        del near
+        whole = search(targets, query, Scope.WHOLE, mark)
+        for node in whole.targets:
+            trails.add(Trail.to(whole, node, lambda step: 0, is_best=True))
+        nodes += (ctypes.cast(address, ctypes.py_object).value for address in spare)
+        PROVED.append(len(proved) / len(targets))
+        return [f"NEAR proved {path}" for path in proved if path not in _paths(whole).values()]
+    finally:
+        mark.close()
+
+
+def near_mismatches(open_mark, rng):
+    """Leak into a changing heap again and again. Return the paths that NEAR proves and WHOLE does not find."""
+    modules = [types.ModuleType(f"random_module{n}") for n in range(3)]
+    sys.modules.update({module.__name__: module for module in modules})
+    nodes, trails = Objects(), RecentTrails()
+    try:
+        _grow(rng, nodes, rng.randrange(1, 7))
+        rng.choice(modules).root = nodes[0]
+        return [problem for _ in range(5) for problem in _near_round(open_mark, rng, modules, nodes, trails)]
+    finally:
+        for module in modules:
+            del sys.modules[module.__name__]
+
+
 def run(open_mark, mismatches, seeds):
     """Return {seed: mismatches} for the seeds that have any."""
     interval = sys.getswitchinterval()
@@ -232,7 +296,7 @@ def run(open_mark, mismatches, seeds):
 if __name__ == "__main__":  # a small heap of its own keeps full collections cheap
     from leakcheck.heap.marks import open_mark
 
-    check = {"marks": mark_mismatches, "search": search_mismatches}[sys.argv[1]]
+    check = {"marks": mark_mismatches, "search": search_mismatches, "near": near_mismatches}[sys.argv[1]]
     gc.collect()
     if check is mark_mismatches:
         gc.freeze()
@@ -242,4 +306,6 @@ if __name__ == "__main__":  # a small heap of its own keeps full collections che
         *wrong.items(),
         sep="\n",
     )
+    if PROVED and not 0.2 < sum(PROVED) / len(PROVED) < 0.9:
+        sys.exit(f"NEAR proved {sum(PROVED) / len(PROVED):.0%} of the targets, so this shows little")
     sys.exit(bool(wrong))

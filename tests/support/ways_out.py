@@ -215,25 +215,13 @@ def growing_graph():
     return step
 
 
-@case("Close it")
-def session():
-    def step(way):
-        with (graph := tf.Graph()).as_default():
-            heavy(1.0)
-        opened = tf.compat.v1.InteractiveSession(graph=graph)
-        if way:
-            opened.close()
-
-    return step
-
-
 @case("Build those models once")
 def shared_layer():
     app.LAYER = keras.layers.ReLU()
 
     def build():
         source = keras.Input((256,))
-        return keras.Model(source, app.LAYER(keras.layers.Dense(256, name="d")(source)))
+        return keras.Model(source, app.LAYER(keras.layers.Dense(1024, name="d")(source)))
 
     once = functools.cache(build)
     return lambda way: once() if way else build()
@@ -292,6 +280,18 @@ def table():
         tf.lookup.experimental.DenseHashTable(
             tf.int64, tf.int64, 0, -1, -2, initial_num_buckets=2**16, experimental_is_anonymous=bool(way)
         )
+
+    return step
+
+
+@case("close its InteractiveSession")  # it is last, since the sessions that it leaves open end eager mode
+def session():
+    def step(way):
+        with (graph := tf.Graph()).as_default():
+            heavy(1.0)
+        opened = tf.compat.v1.InteractiveSession(graph=graph)
+        if way:
+            opened.close()
 
     return step
 

@@ -10,7 +10,7 @@ from leakcheck.engine.holders.retained import sizes_of
 from leakcheck.heap.checker_refs import Objects, Own
 from leakcheck.heap.holder_table import KnownHolder
 from leakcheck.reports.model import Finding, Kind, fingerprint_of
-from leakcheck.tf import ByteCounter, Weight, hints, is_symbolic, noun, records_sites, site_of
+from leakcheck.tf import ByteCounter, Weight, hints, is_symbolic, noun, records_sites, serial_of, site_of
 from leakcheck.tf.host import NativeCounter, own_bytes
 
 _MAX_SITES, _MAX_TRACES = 20, 4  # more would not be read
@@ -94,7 +94,7 @@ def _amounts(weight: Weight) -> dict[str, Any]:
 
 
 def largest_end(grouping: Grouping, group: HolderGroup) -> int:
-    """Return the node whose chain is shown. At each fork, the way to it takes the branch with the most bytes."""
+    """Return the node whose chain is shown. At each fork, it takes the heaviest branch, and of equals the newest."""
     if len(group.chain_ends) == 1:
         return next(iter(group.chain_ends))
     objects, parents = grouping.forest.objects, grouping.forest.parents
@@ -106,11 +106,13 @@ def largest_end(grouping: Grouping, group: HolderGroup) -> int:
             placed.add(node)
             children.setdefault(parents[node], []).append(node)
             node = parents[node]
+    newest = {end: serial_of(objects[end]) for end in group.chain_ends}
     for node in sorted(placed, reverse=True):  # a parent comes before its children
         sizes[parents[node]] = sizes.get(parents[node], 0) + sizes[node]
+        newest[parents[node]] = max(newest.get(parents[node], 0), newest[node])
     node = -1
     while node not in group.chain_ends:
-        node = max(children[node], key=sizes.__getitem__)
+        node = max(children[node], key=lambda child: (sizes[child], newest[child]))
     return node
 
 

@@ -35,6 +35,7 @@ class Meter:
         self.names = {device}
         """What a `Buffer` in this allocator has as its `allocator`."""
         self._probed_peak = (-1, 0)
+        self._latest: tuple[object, Reading] = (None, Reading(0))
         self._allocator: Allocator | None = None
         try:
             self._allocator = exact.allocator_of(device)
@@ -53,12 +54,17 @@ class Meter:
 
     def read(self) -> Reading:
         if self._allocator is not None:
+            # A map costs as much as all that is alive. With no allocation and no free since, the last one stands.
+            if (pulse := self.pulse()) == self._latest[0]:
+                return self._latest[1]
             try:
                 memory_map = self._allocator.memory_map()
             except RuntimeError as doubt:
                 self._step_aside(str(doubt))
             else:
-                return Reading(memory_map.in_chunks, memory_map)
+                reading = Reading(memory_map.in_chunks, memory_map)
+                self._latest = (pulse if pulse == self.pulse() else None, reading)
+                return reading
         return Reading(self._public("current"))
 
     def change_since(self, before: Reading | None, after: Reading) -> Change:
@@ -91,6 +97,7 @@ class Meter:
 
     def reset_peak(self) -> None:
         self._probed_peak = (-1, 0)
+        self._latest = (None, Reading(0))  # the count of allocations starts again
         if self._allocator is None or not self._allocator.reset_peak():
             try:
                 tf().config.experimental.reset_memory_stats(self.device)
