@@ -5,6 +5,7 @@ import gc
 import sys
 from types import FrameType, GetSetDescriptorType, MethodDescriptorType
 
+cimport cython
 from cpython.object cimport Py_TYPE, PyObject, PyTypeObject
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libcpp.unordered_map cimport unordered_map
@@ -402,10 +403,12 @@ cdef class HeapImage:
     cdef CHeapImage image
 
 
+@cython.no_gc  # or a search would take it for a holder of its own lists
 cdef class Scales:
     cdef SizeRules sizes
     cdef HeapImage before
-    cdef object kept, blocks, watched
+    cdef object kept, blocks
+    cdef vector[size_t] watched
     cdef uint64_t least
     cdef readonly HeapImage image
     cdef readonly list nbytes, earlier, fresh, is_example
@@ -419,7 +422,7 @@ cdef class Scales:
         for address, nbytes in natives.items():
             self.sizes.natives[<PyObject*><size_t>address] = nbytes
         self.kept = (array_type, methods, native_types)
-        self.before, self.blocks, self.watched, self.least = earlier, blocks, list(watched), least
+        self.before, self.blocks, self.watched, self.least = earlier, blocks, watched, least
 
     cdef int weigh(self, Search* search, vector[PathNode]& nodes) except -1:
         cdef vector[Branch] branches

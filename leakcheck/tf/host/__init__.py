@@ -1,5 +1,6 @@
 """What TensorFlow keeps in the process's heap."""
 
+from leakcheck.tf.host.causes import Cause, cause_of, cause_of_counter, counters, has_data_buffer
 from leakcheck.tf.host.sizes import (
     NativeBytes,
     NativeCounter,
@@ -9,4 +10,16 @@ from leakcheck.tf.host.sizes import (
     own_bytes,
 )
 
-__all__ = ["NativeBytes", "NativeCounter", "graph_bytes", "heap_sizes", "native_types", "own_bytes"]
+__all__ = [
+    "Cause",
+    "NativeBytes",
+    "NativeCounter",
+    "cause_of",
+    "cause_of_counter",
+    "counters",
+    "graph_bytes",
+    "has_data_buffer",
+    "heap_sizes",
+    "native_types",
+    "own_bytes",
+]

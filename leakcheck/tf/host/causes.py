@@ -5,10 +5,12 @@ A stack says who made a block and not who holds it, so Python holders have to cl
 
 import functools
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from leakcheck.heap.collector import UnmeasurableError
+from leakcheck.heap import safe_read
+from leakcheck.heap.collector import UnmeasurableError, instances
 from leakcheck.meters import _hooks
 from leakcheck.meters.hooks import Site, paused
 from leakcheck.meters.symbol_names import function_name, library_name
@@ -20,14 +22,24 @@ Role = Literal["cache", "native", "drip", "pool", "graph", "tensor", "python"]
 
 @dataclass(frozen=True, slots=True)
 class Cause:
+    """What some blocks are for, and the way out if they pile up."""
+
     holder: str
     role: Role
     hint: str
     bound: str = ""
     """A sentence, if the cache has a known cap."""
+    goes_with_graphs: bool = False
+    """Whether a traced function takes these bytes along when it is let go of."""
+
+    @property
+    def could_be_data(self) -> bool:
+        """Whether the elements of a dataset are allocated so."""
+        is_tensorflows = bool(_TENSORFLOW.match(self.holder.removeprefix("<native ")))
+        return self.role in ("tensor", "pool") or is_tensorflows or self.holder == NUMPY_ARRAYS.holder
 
 
-KERNEL_CACHE = Cause("<kernel cache>", "cache", hints.NEW_ATTRIBUTES)
+KERNEL_CACHE = Cause("<kernel cache>", "cache", hints.NEW_ATTRIBUTES, goes_with_graphs=True)
 XLA_CACHE = Cause("<XLA cache>", "cache", hints.XLA)
 ONEDNN_CACHE = Cause(
     "<oneDNN cache>",
@@ -36,10 +48,10 @@ ONEDNN_CACHE = Cause(
     "It stops at about 1,000 shapes for each kind of op on each thread.",
 )
 LOOKUP_TABLES = Cause("<lookup tables>", "cache", hints.TABLES)
-FUNCTION_LIBRARY = Cause("<function library>", "cache", hints.NEW_FUNCTIONS)
+FUNCTION_LIBRARY = Cause("<function library>", "cache", hints.NEW_FUNCTIONS, goes_with_graphs=True)
 DRIPS = Cause("<TensorFlow's bookkeeping>", "drip", hints.DRIP)
 POOL = Cause("<CPU allocator's pool>", "pool", hints.POOL)
-GRAPHS = Cause("<graphs>", "graph", hints.GRAPH)
+GRAPHS = Cause("<graphs>", "graph", hints.GRAPH, goes_with_graphs=True)
 TENSORS = Cause("<tensors>", "tensor", hints.TENSOR)
 PYTHON_OBJECTS = Cause("<Python objects>", "python", hints.PYTHON)
 NUMPY_ARRAYS = Cause("<NumPy arrays>", "python", hints.PYTHON)
@@ -157,3 +169,15 @@ def counters() -> dict[str, int]:
             counts[LOOKUP_TABLES.holder] = resources.count(b"lookup::LookupInterface")
             counts[XLA_CACHE.holder] = sum(map(int, re.findall(rb"compile_count=(\d+)", resources)))
         return counts
+
+
+def cause_of_counter(risen: Collection[str]) -> Cause | None:
+    """Return the likeliest cause of growth, given the counters that rose. A table or a compilation adds kernels too."""
+    by_counter = (XLA_CACHE, LOOKUP_TABLES, FUNCTION_LIBRARY, replace(KERNEL_CACHE, hint=hints.ANY_KERNEL))
+    return next((cause for cause in by_counter if cause.holder in risen), None)
+
+
+def has_data_buffer() -> bool:
+    """Whether a tf.data cache or shuffle buffer is alive. It fills with tensors that no Python object holds."""
+    types = safe_read.loaded_types(*private.DATA_BUFFERS)
+    return bool(types and instances(types))

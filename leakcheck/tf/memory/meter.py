@@ -54,9 +54,7 @@ class Meter:
 
     def read(self) -> Reading:
         if self._allocator is not None:
-            # A map costs as much as all that is alive. With no allocation and no free since, the last one stands.
-            if (pulse := self.pulse()) == self._latest[0]:
-                return self._latest[1]
+            pulse = self.pulse()
             try:
                 memory_map = self._allocator.memory_map()
             except RuntimeError as doubt:
@@ -66,6 +64,11 @@ class Meter:
                 self._latest = (pulse if pulse == self.pulse() else None, reading)
                 return reading
         return Reading(self._public("current"))
+
+    def read_baseline(self) -> Reading:
+        """A map costs as much as all that is alive. With no allocation and no free since, the last one stands."""
+        is_unchanged = self._allocator is not None and self.pulse() == self._latest[0]
+        return self._latest[1] if is_unchanged else self.read()
 
     def change_since(self, before: Reading | None, after: Reading) -> Change:
         """Leave out the scratch buffer that a CUDA device takes for Eigen with its first kernel, and keeps."""
