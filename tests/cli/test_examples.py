@@ -11,7 +11,7 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="process memory ne
 @pytest.mark.parametrize(
     ("name", "holder", "hint"),
     [
-        ("loss_history", "loss_history.HISTORY", "Keep float(loss)"),
+        ("loss_history", "loss_history.HISTORY", "float(tf.reduce_mean(loss))"),
         ("retracing", "retracing.decay", "traced 8 times"),
         pytest.param("seeded_random", "process memory", "inside a tf.function", marks=on_linux),
     ],

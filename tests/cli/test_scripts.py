@@ -204,5 +204,5 @@ def test_a_local_is_followed_through_methods_and_past_the_end_of_main(report, sc
     result = report(name)
     (leak,) = result.report.failures
     assert leak.holder.endswith(">.outputs")
-    assert leak.hint.startswith("Keep float(x)")
+    assert leak.hint.startswith("Keep only the number")
     assert [series.trend for series in result.report.series if series.name == "objects"] == ["growing"]

@@ -215,7 +215,7 @@ def test_a_local_list_is_one_holder_whatever_function_is_running(tf):
         train(state["epoch"]["losses"]) if step in (2, 7) else monitor.step()
     (leak,) = monitor.report().failures
     assert (leak.count, leak.rate.count) == (12, 1)
-    assert leak.hint.startswith("Keep float(x)")
+    assert leak.hint.startswith("Keep only the number")
 
 
 def test_a_step_inside_a_tf_function_is_explained(tf):
