@@ -57,6 +57,7 @@ cdef extern from "watermark.h" namespace "leakcheck":
         void remove()
         Loss loss()
         bint rejuvenate()
+        bint adopt(PyObject*)
         bint is_planted()
         int pick_new(object, object) except -1
 
@@ -127,6 +128,7 @@ cdef extern from "release.h" namespace "leakcheck":
         void let_go(PyObject*, size_t) except +
         void discount(PyObject*) except +
         vector[Freed] freed(const SizeRules&) except +
+        vector[ObjectPointer] old_garbage_behind(const CWatermark&) except +
         vector[ObjectPointer] garbage_among(PyObject*) except +
 
 
@@ -207,6 +209,24 @@ cdef class Watermark:
         if loss == Loss.NONE:
             self.mark.pick_new(types, as_list(found))
         return <int>loss
+
+    def adopt_garbage(self, tuple spared not None, list barriers not None):
+        cdef TypeRules rules
+        cdef size_t count = 0
+        fill_rules(rules, None, spared, barriers, [])
+        self.require_planted()
+        if self.mark.loss() != Loss.NONE:
+            return 0
+        cdef Release* release = new Release(rules, 0)
+        cdef bint was_enabled = PyGC_Disable()
+        try:
+            for pointer in release.old_garbage_behind(self.mark):
+                count += self.mark.adopt(pointer)
+        finally:
+            del release
+            if was_enabled:
+                PyGC_Enable()
+        return count
 
     def rejuvenate(self):
         return self.mark.is_planted() and self.mark.rejuvenate()

@@ -97,6 +97,25 @@ std::vector<Release::Freed> Release::freed(const SizeRules& rules)
     return result;
 }
 
+std::vector<PyObject*> Release::old_garbage_behind(const Watermark& mark)
+{
+    mark.for_each_new([this](PyObject* object) {
+        if (Py_REFCNT(object) > 0) {
+            graph_.add(object);
+        }
+    });
+    NodeId first_old = graph_.end();
+    count_references(true);
+    revive();
+    std::vector<PyObject*> garbage;
+    for (NodeId id = first_old; id < graph_.end(); id++) {
+        if (graph_[id].level == DOOMED && !(graph_[id].flags & Node::TARGET)) {
+            garbage.push_back(graph_[id].object);
+        }
+    }
+    return garbage;
+}
+
 std::vector<PyObject*> Release::garbage_among(PyObject* objects)
 {
     for (Py_ssize_t i = 0; i < PyList_GET_SIZE(objects); i++) {

@@ -5,6 +5,7 @@
 
 #include "graph.h"
 #include "object_size.h"
+#include "watermark.h"
 
 namespace leakcheck {
 
@@ -30,6 +31,9 @@ public:
 
     // The objects in this list that only it, and others of them, refer to.
     std::vector<PyObject*> garbage_among(PyObject* objects);
+
+    // The old garbage that new objects lead to. A cycle through both ages outlasts a collection of the new ones.
+    std::vector<PyObject*> old_garbage_behind(const Watermark& mark);
 
 private:
     enum State : Level { DOOMED = 0, ALIVE = 1, TAKEN = 2 };

@@ -245,6 +245,15 @@ bool Watermark::rejuvenate()
     return true;
 }
 
+bool Watermark::adopt(PyObject* object)
+{
+    if (*gc.collecting || !is_empty(gc.frozen) || !PyObject_GC_IsTracked(object)) {
+        return false;
+    }
+    move_before(gc.generation[0], link_of(object), link_of(object));
+    return true;
+}
+
 int Watermark::pick_new(PyObject* types, PyObject* found) const
 {
     return pick_instances(types, found, [&](auto&& visit) { for_each_new(visit); });

@@ -35,6 +35,9 @@ public:
     // if a later watermark is open, whose sentinel would go along.
     bool rejuvenate();
 
+    // Makes an old object young, unless the program has frozen objects. It returns whether it did.
+    static bool adopt(PyObject* object);
+
     bool is_planted() const { return sentinel_ != nullptr; }
     int pick_new(PyObject* types, PyObject* found) const;
 

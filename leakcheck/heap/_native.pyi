@@ -19,6 +19,9 @@ class Watermark:
     def pick_new(self, types: tuple[type, ...], found: list[Any]) -> int:
         """Append the new instances of `types` to `found`, and return the loss."""
 
+    def adopt_garbage(self, spared: tuple[type, ...], barriers: list[tuple[tuple[type, ...], int]]) -> int:
+        """Make the old garbage that new objects lead to young, but for instances of `spared`. Return how much."""
+
     def rejuvenate(self) -> bool:
         """Let the next gc.collect(1) cover all new objects. Return whether it will."""
 

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from leakcheck.heap import _native
 from leakcheck.heap.checker_refs import Objects, Own
-from leakcheck.heap.collector import array_type
+from leakcheck.heap.collector import array_type, when_idle
+from leakcheck.heap.marks import Mark
 from leakcheck.heap.search import Forest, Level, Query, Scope, search
 
 HeapImage = _native.HeapImage
@@ -70,6 +71,15 @@ def garbage_among(objects: Objects, hidden: list[Any]) -> Objects:
     found = Objects()
     _native.garbage_among(objects, found, array_type=array_type(), barriers=_OURS, hidden=hidden)
     return found
+
+
+def adopt_garbage(mark: Mark, spared: tuple[type, ...]) -> bool:
+    """Let `mark.collect_new` reach the old garbage that new objects lead to, and return whether there is any.
+
+    That garbage counts as new until it is freed, so the types that a check looks for must be `spared`.
+    """
+    watermark = mark.watermark
+    return watermark is not None and bool(when_idle(lambda: watermark.adopt_garbage(spared, _NEVER_FREED)))
 
 
 class NativeSizes(NamedTuple):

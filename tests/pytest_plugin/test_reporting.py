@@ -42,7 +42,8 @@ Checked 9 tests: 2 leaks, 1 library finding, 1 test not measured.
 leak 643afeec: 2 tensors, 3.0 KiB
   app.KEPT                   list
     [n]                      EagerTensor float32[512] on CPU:0
-  Keep only the number that you need, such as float(tf.reduce_mean(x)), or remove it after use. To accept this: ignore="app.KEPT*"
+  Keep only the number that you need, such as float(tf.reduce_mean(x)), or remove it after use. \
+To accept this: ignore="app.KEPT*"
   From test_suite.py::test_appends[256], test_suite.py::test_appends[512]
 
 leak 31a271fa: 1 tensor, 8 B"""

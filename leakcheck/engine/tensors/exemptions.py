@@ -82,6 +82,11 @@ class Exemptions(Own):
         elif monkeypatch := (getattr(item, "funcargs", None) or {}).get("monkeypatch"):
             patches.exempt(query, [monkeypatch])
 
+    def waiting_fixtures(self) -> set[int]:
+        """Return the ids of the fixtures' generators. They are no garbage, so no collection runs them."""
+        fixtures = runners.active_fixtures(self.item or runners.running_item())
+        return {id(body) for definition in fixtures for body in runners.suspended_bodies(definition)}
+
     def _add_kept_by_pytest(self, query: KnownQuery, whole_heap: bool) -> None:
         for holder, row in runners.kept_for_session(self.item):
             query.add_known(holder, row)

@@ -20,10 +20,10 @@ def passes_a_weak_table(forest: Forest) -> bool:
     return any(item is weakref.finalize or safe_read.is_a(item, _WEAK_TABLES) for item in old)
 
 
-def could_cut(forest: Forest) -> bool:
+def could_cut(forest: Forest, alive: set[int]) -> bool:
     """The program's own finalizers could. A library's could where a path runs through that library.
 
-    It lists the heap, but follows no reference.
+    `alive` has the ids of some that are known not to be garbage. It lists the heap, but follows no reference.
     """
     on_paths, packages = set(map(id, forest.objects)), set[str]()
     for node, item in enumerate(forest.objects):
@@ -31,7 +31,7 @@ def could_cut(forest: Forest) -> bool:
             packages.add(safe_read.module_name(safe_read.attributes(item) or {}).partition(".")[0])
         elif not forest.is_new[node] and (origin := origin_of(item)).author == "user":
             packages.add(origin.module.partition(".")[0])
-    for part in _parts(collector.finalizers()):
+    for part in _parts(Objects(item for item in collector.finalizers() if id(item) not in alive)):
         if type(part) is types.BuiltinFunctionType:
             is_suspect = id(part.__self__) in on_paths
         else:

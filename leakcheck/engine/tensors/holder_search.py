@@ -9,7 +9,7 @@ from leakcheck.engine.holders.query import KnownQuery
 from leakcheck.engine.options import Options
 from leakcheck.engine.tensors import patches
 from leakcheck.engine.tensors.exemptions import Exemptions
-from leakcheck.engine.tensors.finalizers import passes_a_weak_table
+from leakcheck.engine.tensors.finalizers import could_cut, passes_a_weak_table
 from leakcheck.engine.tensors.near_search import NearSearch, remember
 from leakcheck.engine.tensors.shapes import counted
 from leakcheck.heap.checker_refs import Objects, Own
@@ -106,11 +106,13 @@ class HolderSearch(Own):
         except _UnprovedError:
             return None
 
-    def fails(self, finding: Finding) -> bool:
+    def needs_old_garbage(self, findings: tuple[Finding, ...], forest: Forest) -> bool:
+        """Whether one of these findings from a NEAR search fails, and a full collection might undo it."""
         accepts = self._exemptions.accepts
-        return (finding.kind == "leak" or finding.kind in self.options.fail_on) and not (
-            accepts and accepts(finding)
-        )
+        failing = (f for f in findings if f.kind == "leak" or f.kind in self.options.fail_on)
+        if all(accepts is not None and accepts(finding) for finding in failing):
+            return False
+        return could_cut(forest, self._exemptions.waiting_fixtures())
 
     def search_like(self, earlier: Forest, objects: Objects, query: KnownQuery) -> Grouping:
         """Return the holders of some of the targets of an `earlier` search, under another query."""

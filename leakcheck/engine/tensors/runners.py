@@ -177,6 +177,11 @@ def held_by_wide_fixtures(definitions: list[Any]) -> Iterator[tuple[str, Any]]:
     for definition in definitions:
         if definition.cached_result is not None and definition.scope != "function":
             yield definition.argname, definition.cached_result[0]
-            for finalizer in getattr(definition, "_finalizers", ()):
-                arguments = finalizer.args if type(finalizer) is functools.partial else ()
-                yield from ((definition.argname, a) for a in arguments if type(a) is types.GeneratorType)
+            yield from ((definition.argname, body) for body in suspended_bodies(definition))
+
+
+def suspended_bodies(definition: Any) -> Iterator[Any]:
+    """Yield the generator of a fixture that waits for its teardown."""
+    for finalizer in getattr(definition, "_finalizers", ()):
+        arguments = finalizer.args if type(finalizer) is functools.partial else ()
+        yield from (argument for argument in arguments if type(argument) is types.GeneratorType)

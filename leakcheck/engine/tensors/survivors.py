@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from leakcheck.engine.holders.findings import FindingBuilder
 from leakcheck.engine.holders.query import KnownQuery
-from leakcheck.engine.tensors import finalizers
 from leakcheck.engine.tensors.holder_search import HolderSearch
 from leakcheck.engine.tensors.shapes import counted
 from leakcheck.engine.tensors.verdict import CLEAN, TensorVerdict, verdict_on
@@ -17,6 +16,7 @@ from leakcheck.heap.chains import Chains
 from leakcheck.heap.checker_refs import Objects, Own
 from leakcheck.heap.marks import Mark
 from leakcheck.heap.search import Forest, Level, Scope, search
+from leakcheck.heap.sizes import adopt_garbage
 from leakcheck.heap.weakset import WeakObjects
 from leakcheck.reports.model import Chain, Finding, Link
 from leakcheck.tf import clear_caches, is_eager_tensor, is_empty_default_graph, suspects, tracked
@@ -72,10 +72,13 @@ class Survivors(Own):
         if not self._collected:
             self._collected = True
             clear_caches()
-            # Freeing garbage runs callbacks, which let go of more.
-            for _ in range(_MAX_COLLECTIONS):
-                if not self.mark.collect_new() or not self.alive():
-                    break
+            self._collect_new()
+
+    def _collect_new(self) -> None:
+        """Freeing garbage runs callbacks, which let go of more."""
+        for _ in range(_MAX_COLLECTIONS):
+            if not self.mark.collect_new() or not self.alive():
+                break
 
     def collect_all(self) -> None:
         """Free old garbage too, which can hold new tensors. This costs as much as the heap."""
@@ -110,10 +113,19 @@ class Survivors(Own):
             clear_caches()
             if self.alive():
                 self.collect()
+        if verdict := self._judge_cheaply():
+            return verdict
+        # A finished test case is older than its check, and is often in a cycle with what its setUp made.
+        if adopt_garbage(self.mark, suspects()):
+            self._collect_new()
+            verdict = self._judge_cheaply()
+        return verdict or self._judge_whole_heap()
+
+    def _judge_cheaply(self) -> TensorVerdict | None:
         if not self.alive() and self._shapes_are_accounted_for():
             return CLEAN
         local = self._judge_locally(with_known=False) or self._judge_locally(with_known=True)
-        return local or self._judge_nearby() or self._judge_whole_heap()
+        return local or self._judge_nearby()
 
     def _shapes_are_accounted_for(self) -> bool:
         if not (shapes := self.alive(shapes=True)):
@@ -147,7 +159,7 @@ class Survivors(Own):
         ):
             return None, _Leaks()
         verdict, roots = verdict_on(found, self.holder_search, self._warmed)
-        if any(map(self.holder_search.fails, verdict.findings)) and finalizers.could_cut(found.forest):
+        if self.holder_search.needs_old_garbage(verdict.findings, found.forest):
             return None, _Leaks()
         return verdict, _Leaks.under(roots)
 

@@ -113,3 +113,14 @@ def test_a_known_way_does_not_hide_a_patch_that_will_be_undone(app):
     assert verdict(lambda: app.KEPT.append(tensor())) == "leak"
     with mock.patch.object(app, "KEPT", []):
         assert verdict(lambda: app.KEPT.append(tensor())) == "clean"
+
+
+def test_an_old_object_in_a_cycle_with_new_ones_costs_no_full_collection(app, full_collections):
+    app.KEPT += [types.SimpleNamespace(), types.SimpleNamespace()]
+
+    def set_up(case):
+        case.value, case.step = tensor(), lambda: case
+
+    assert verdict(lambda: set_up(app.KEPT.pop())) == "clean"
+    assert full_collections() == 0
+    assert verdict(lambda: set_up(app.KEPT[0])) == "leak"
