@@ -18,7 +18,7 @@ from tensorflow.python.framework import test_util
 import leakcheck
 
 ROUNDS, CALLS = 5, 200
-TARGET = 500
+TARGET, TARGET_WITH_MANY = 500, 1000
 READERS = ("exact", "public")
 
 
@@ -78,7 +78,8 @@ def overhead():
     print(f"{'TensorFlow decorator':<30}{peer_cost * 1e3:9.3f} ms")
     for name, costs in ours.items():
         cost = statistics.median(costs)
-        verdict = "" if peer_cost / cost >= TARGET else f"  (misses 1/{TARGET})"
+        target = TARGET_WITH_MANY if "10,000" in name else TARGET
+        verdict = "" if peer_cost / cost >= target else f"  (misses 1/{target:,})"
         print(f"{name:<30}{cost * 1e3:9.3f} ms  1/{peer_cost / cost:,.0f}{verdict}")
     print(f"full collections during passing checks: {collections}")
 

@@ -51,6 +51,8 @@ def extra_memory(function):
 
 def main():
     app.MODEL = keras.Sequential([keras.Input((8,)), keras.layers.Dense(8)])
+    app.MODEL.compile("adam", "mse")
+    app.MODEL.fit(tf.ones([8, 8]), tf.ones([8, 8]), verbose=0)
     gc.collect()
     count = len(gc.get_objects())
     print(f"TensorFlow {tf.__version__}, {count:,} tracked objects")
@@ -62,9 +64,9 @@ def main():
     theirs = seconds(lambda: objgraph.find_backref_chain(weight(), objgraph.is_proper_module), 3)
     show("why_alive, against objgraph", seconds(lambda: leakcheck.why_alive(weight()), 9), theirs, 30)
     theirs = seconds(by_isinstance, 9)
-    show("census() with holders, against isinstance", seconds(leakcheck.census, 9), theirs, 10)
+    show("census() after a fit, against isinstance", seconds(leakcheck.census, 9), theirs, 5)
     keras.far = tf.ones([2])
-    show("  when a library holds a tensor too", seconds(leakcheck.census, 9), theirs, 10)
+    show("  when a library holds a tensor too", seconds(leakcheck.census, 9), theirs, 5)
     del keras.far
     sides = failing(1), failing(1000), lambda: [tf.constant([n]) for n in range(1000)]
     rounds = [[seconds(side, 1) for side in sides] for _ in range(31)]  # interleaved, to meet the same noise

@@ -123,6 +123,6 @@ def census(*, host: bool = False, since: Report | None = None) -> Report:
     earlier = None if since is None else Earlier.of(since, host=host)
     require_installed()
     try:
-        return _take_census(host, earlier)
+        return collector.undisturbed(lambda: _take_census(host, earlier))
     except collector.UnmeasurableError as error:
         return Report.of(ReportData(CENSUS, unmeasured=(Unmeasured(CENSUS, str(error)),), is_census=True))

@@ -12,12 +12,14 @@ from leakcheck.engine.census.places import Places, Reference, commands_for, comm
 from leakcheck.engine.holders.query import KnownQuery
 from leakcheck.heap.chains import Chains
 from leakcheck.heap.checker_refs import Objects, Own
-from leakcheck.heap.search import Forest, Level, Scope, search
+from leakcheck.heap.collector import instances
+from leakcheck.heap.search import Forest, Guide, Level, Scope, search
 from leakcheck.reports.model import Finding, ReportData
 from leakcheck.reports.render.text import MAX_FINDINGS, ranked
-from leakcheck.tf import describe, is_eager_tensor, library_namespaces
+from leakcheck.tf import describe, is_eager_tensor, library_namespaces, own_modules
 
 _MAX_SEARCHES = 16  # for one holder; an output of IPython takes five
+_ANY_RANGE = 255  # the most that a guide can have
 _MAX_NAMED = 12
 _PLAIN = (list, tuple, dict)
 _COLLECT = "import gc; gc.collect()"
@@ -116,6 +118,14 @@ def with_ways_to_free(report: ReportData, listed: list[Listed]) -> ReportData:
     return replace(report, findings=tuple(findings), notes=notes)
 
 
+def _is_out_of_reach(targets: Objects, query: KnownQuery) -> bool:
+    """Whether the program's own modules account for every reference to `targets`, and all their ways are cut."""
+    query.keep_out(instances((Own,)))  # so that our own references are seen and counted
+    guides = [Guide(id(part), 0, -1, _ANY_RANGE) for part in own_modules()]
+    forest = search(targets, query, Scope.NEAR, guides=guides)
+    return not any(forest.doubts[node] or forest.levels[node] == Level.HELD for node in forest.targets)
+
+
 def _search_libraries(freeings: list[_Freeing]) -> None:
     """One slow search serves all the holders. It shows what would still keep them after every command."""
     query, targets = KnownQuery(), Objects()
@@ -123,6 +133,8 @@ def _search_libraries(freeings: list[_Freeing]) -> None:
         targets += freeing.listed.objects
         for source, destination in freeing.cuts:
             query.add_cut(source, destination, Level.NEVER)
+    if _is_out_of_reach(targets, query):
+        return
     forest = search(targets, query, Scope.REACHABLE)
     held = {id(forest.objects[node]): node for node in forest.targets if forest.levels[node] == Level.HELD}
     for freeing in freeings:

@@ -71,7 +71,7 @@ class HolderSearch(Own):
 
     def attribute_tapes(self, tapes: Objects) -> Grouping:
         """The same, after a search of the whole heap has seen to old garbage."""
-        return self.nearby(tapes) or self.attribute(tapes)
+        return self.nearby(tapes, is_wide=True) or self.attribute(tapes)
 
     def grouping(self, forest: Forest, query: KnownQuery, *, counts_all: bool = True) -> Grouping:
         return Grouping(forest, query, self.options, self.is_new, counted(forest), counts_all=counts_all)
@@ -87,10 +87,10 @@ class HolderSearch(Own):
         remember(first, is_best=True)
         return past_excuses(first, search_again)
 
-    def nearby(self, objects: Objects) -> Grouping | None:
+    def nearby(self, objects: Objects, *, is_wide: bool) -> Grouping | None:
         """Return what `attribute` would, or None if it takes the whole heap to tell. It does not see old garbage."""
         query = self.query(lists_heap=False)
-        if (forest := self._near.first(objects, query)) is None or not _can_stand(forest):
+        if (forest := self._near.first(objects, query, is_wide=is_wide)) is None or not _can_stand(forest):
             return None
         first = self.grouping(forest, query, counts_all=False)
         remember(first, is_best=True)

@@ -50,11 +50,14 @@ class NearSearch(Own):
         self._mark = mark
         self._guides: list[Guide] | None = None
 
-    def first(self, targets: Objects, query: KnownQuery) -> Forest | None:
-        """Return the paths that a search of the whole heap would find, or None if they cannot be proved."""
+    def first(self, targets: Objects, query: KnownQuery, *, is_wide: bool) -> Forest | None:
+        """Return the paths that a search of the whole heap would find, or None if they cannot be proved.
+
+        It follows known ways alone, unless it `is_wide`.
+        """
         if self._mark.watermark is None:
             return None
-        for guides in self._ever_wider(query):
+        for guides in self._guides_to_try(query, is_wide):
             self._guides = guides
             if forest := self.again(targets, query):
                 has_garbage = any(forest.levels[node] == Level.NEVER for node in counted(forest))
@@ -69,7 +72,7 @@ class NearSearch(Own):
         forest = search(targets, query, Scope.NEAR, self._mark, guides=guides)
         return None if any(forest.doubts[node] for node in counted(forest)) else forest
 
-    def _ever_wider(self, query: KnownQuery) -> Iterator[list[Guide]]:
+    def _guides_to_try(self, query: KnownQuery, is_wide: bool) -> Iterator[list[Guide]]:
         new_traces = set(map(id, self._mark.new_objects(trace_types())))
 
         def known() -> list[Guide]:
@@ -77,10 +80,11 @@ class NearSearch(Own):
             to_owners = filter(None, (_Memory.to_functions.get(id(owner)) for owner in owners))
             return guides_along((*to_owners, *_Memory.recent.all()))
 
-        if guides := known():
-            yield guides
+        if not is_wide:
+            yield from filter(None, [known()])
+            return
         in_own_modules = [Guide(id(part), 0, -1, _MODULE_RANGE) for part in own_modules()]
-        yield [*guides, *in_own_modules]
+        yield [*known(), *in_own_modules]
         if new_traces and self._survey(query, new_traces):
             yield [*known(), *in_own_modules]
 

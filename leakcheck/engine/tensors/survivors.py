@@ -119,13 +119,13 @@ class Survivors(Own):
         if adopt_garbage(self.mark, suspects()):
             self._collect_new()
             verdict = self._judge_cheaply()
-        return verdict or self._judge_whole_heap()
+        return verdict or self._judge_nearby(is_wide=True) or self._judge_whole_heap()
 
     def _judge_cheaply(self) -> TensorVerdict | None:
         if not self.alive() and self._shapes_are_accounted_for():
             return CLEAN
         local = self._judge_locally(with_known=False) or self._judge_locally(with_known=True)
-        return local or self._judge_nearby()
+        return local or self._judge_nearby(is_wide=False)
 
     def _shapes_are_accounted_for(self) -> bool:
         if not (shapes := self.alive(shapes=True)):
@@ -147,15 +147,15 @@ class Survivors(Own):
         found = self.holder_search.grouping(forest, query, counts_all=False)
         return verdict_on(found, self.holder_search, self._warmed)[0]
 
-    def _judge_nearby(self) -> TensorVerdict | None:
+    def _judge_nearby(self, *, is_wide: bool) -> TensorVerdict | None:
         """Return the verdict if every reference to the survivors lies on a way that is known, or is easily found."""
-        verdict, leaks = collector.undisturbed(self._search_nearby)
+        verdict, leaks = collector.undisturbed(lambda: self._search_nearby(is_wide))
         return None if verdict is None or self._some_die(verdict, leaks.patience()) else verdict
 
-    def _search_nearby(self) -> tuple[TensorVerdict | None, _Leaks]:
+    def _search_nearby(self, is_wide: bool) -> tuple[TensorVerdict | None, _Leaks]:
         if (
             self.mark.watermark is None
-            or (found := self.holder_search.nearby(self.alive(shapes=True))) is None
+            or (found := self.holder_search.nearby(self.alive(shapes=True), is_wide=is_wide)) is None
         ):
             return None, _Leaks()
         verdict, roots = verdict_on(found, self.holder_search, self._warmed)

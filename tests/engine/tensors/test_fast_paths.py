@@ -37,8 +37,9 @@ def pairs(monkeypatch):
     """For each check that gets past its new objects: the fast verdict, or None, and the full one."""
     found, judge_nearby = [], Survivors._judge_nearby
 
-    def both(self):
-        fast = judge_nearby(self)
+    def both(self, is_wide):
+        if (fast := judge_nearby(self, is_wide=is_wide)) is None and not is_wide:
+            return None
         with monkeypatch.context() as patch:
             patch.setattr(near_search.NearSearch, "again", lambda *arguments: None)
             full = self._judge_whole_heap()
