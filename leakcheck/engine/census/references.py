@@ -120,9 +120,14 @@ def with_ways_to_free(report: ReportData, listed: list[Listed]) -> ReportData:
 
 def _is_out_of_reach(targets: Objects, query: KnownQuery) -> bool:
     """Whether the program's own modules account for every reference to `targets`, and all their ways are cut."""
-    query.keep_out(instances((Own,)))  # so that our own references are seen and counted
     guides = [Guide(id(part), 0, -1, _ANY_RANGE) for part in own_modules()]
-    forest = search(targets, query, Scope.NEAR, guides=guides)
+    ours, count = instances((Own,)), len(query.roots)
+    try:
+        query.keep_out(ours)  # so that our own references are seen and counted
+        forest = search(targets, query, Scope.NEAR, guides=guides)
+    finally:  # both lists lead to themselves, and would keep the targets alive
+        ours.clear()
+        del query.roots[count:]
     return not any(forest.doubts[node] or forest.levels[node] == Level.HELD for node in forest.targets)
 
 

@@ -62,6 +62,7 @@ class NearSearch(Own):
             if forest := self.again(targets, query):
                 has_garbage = any(forest.levels[node] == Level.NEVER for node in counted(forest))
                 return None if has_garbage else forest
+        self._guides = None  # the next search is of the whole heap, and leaves better ones
         return None
 
     def again(self, targets: Objects, query: KnownQuery) -> Forest | None:
@@ -83,10 +84,9 @@ class NearSearch(Own):
         if not is_wide:
             yield from filter(None, [known()])
             return
-        in_own_modules = [Guide(id(part), 0, -1, _MODULE_RANGE) for part in own_modules()]
-        yield [*known(), *in_own_modules]
+        yield [*known(), *(Guide(id(part), 0, -1, _MODULE_RANGE) for part in own_modules())]
         if new_traces and self._survey(query, new_traces):
-            yield [*known(), *in_own_modules]
+            yield known()
 
     def _survey(self, query: KnownQuery, new_traces: set[int]) -> bool:
         """If an unknown function has a new trace, find the way to every function. That takes the whole heap."""

@@ -21,6 +21,7 @@ from tensorflow.python.framework import ops
 from leakcheck import LeakError, NotMeasuredWarning, assert_no_new_tensors, why_alive
 from leakcheck.engine.check import one_run
 from leakcheck.engine.tensors import survivors
+from leakcheck.engine.tensors.near_search import NearSearch
 from leakcheck.heap import _native, collector, safe_read
 from leakcheck.heap.search import Scope
 from leakcheck.tf import private
@@ -273,6 +274,7 @@ def test_ctrl_c_while_native_code_searches(app, monkeypatch):
         return search(scope, *args, **kwargs)
 
     monkeypatch.setattr(_native, "search", interrupted)
+    monkeypatch.setattr(NearSearch, "first", lambda *args, **kwargs: None)  # it would be over too soon
     handler = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
