@@ -43,6 +43,10 @@ cdef extern from "census.h" namespace "leakcheck":
     int census_of_list(object, object, object) except -1
 
 
+cdef extern from "finalizers.h" namespace "leakcheck":
+    int list_finalizers(const Collector&, object) except +
+
+
 cdef extern from "watermark.h" namespace "leakcheck":
     cdef enum class Loss:
         NONE
@@ -53,6 +57,7 @@ cdef extern from "watermark.h" namespace "leakcheck":
         void remove()
         Loss loss()
         bint rejuvenate()
+        bint adopt(PyObject*)
         bint is_planted()
         int pick_new(object, object) except -1
 
@@ -62,6 +67,12 @@ cdef extern from "search.h" namespace "leakcheck":
         LOCAL
         REACHABLE
         WHOLE
+        NEAR
+    cdef struct Guide:
+        const void* address
+        const void* parent
+        Py_ssize_t references
+        uint8_t range
     cdef cppclass Barrier "leakcheck::TypeRules::Barrier":
         PyObject* types
         uint8_t level
@@ -81,8 +92,11 @@ cdef extern from "search.h" namespace "leakcheck":
         bint is_new
         Py_ssize_t found
         Py_ssize_t excess
+        Py_ssize_t lasting
+        bint is_in_doubt
     cdef cppclass Search:
         Search(const TypeRules&, Scope) except +
+        void add_guide(const Guide&) except +
         void add_target(PyObject*) except +
         void add_module(PyObject*) except +
         void add_root(PyObject*, uint8_t) except +
@@ -114,6 +128,7 @@ cdef extern from "release.h" namespace "leakcheck":
         void let_go(PyObject*, size_t) except +
         void discount(PyObject*) except +
         vector[Freed] freed(const SizeRules&) except +
+        vector[ObjectPointer] old_garbage_behind(const CWatermark&) except +
         vector[ObjectPointer] garbage_among(PyObject*) except +
 
 
@@ -195,6 +210,24 @@ cdef class Watermark:
             self.mark.pick_new(types, as_list(found))
         return <int>loss
 
+    def adopt_garbage(self, tuple spared not None, list barriers not None):
+        cdef TypeRules rules
+        cdef size_t count = 0
+        fill_rules(rules, None, spared, barriers, [])
+        self.require_planted()
+        if self.mark.loss() != Loss.NONE:
+            return 0
+        cdef Release* release = new Release(rules, 0)
+        cdef bint was_enabled = PyGC_Disable()
+        try:
+            for pointer in release.old_garbage_behind(self.mark):
+                count += self.mark.adopt(pointer)
+        finally:
+            del release
+            if was_enabled:
+                PyGC_Enable()
+        return count
+
     def rejuvenate(self):
         return self.mark.is_planted() and self.mark.rejuvenate()
 
@@ -206,6 +239,12 @@ def pick_instances(tuple types not None, found, list tracked=None):
         census_of_heap(collector()[0], types, as_list(found))
     else:
         census_of_list(tracked, types, as_list(found))
+
+
+def pick_finalizers(found):
+    require_lists()
+    if list_finalizers(collector()[0], as_list(found)) != 0:
+        raise MemoryError
 
 
 def is_a(item, types):
@@ -289,6 +328,15 @@ cdef list as_list(candidate):
     if not isinstance(candidate, list):
         raise TypeError("expected a list")
     return <list>candidate
+
+
+cdef int fill_guides(Search* search, list guides) except -1:
+    cdef Guide guide
+    for row in guides:
+        guide.address, guide.parent = <const void*><size_t>row[0], <const void*><size_t>row[1]
+        guide.references, guide.range = row[2], row[3]
+        search.add_guide(guide)
+    return 0
 
 
 cdef int fill_search(Search* search, targets, modules, roots, frames, cuts) except -1:
@@ -440,6 +488,7 @@ def search(
     list tracked,
     bint frames_in_order,
     Scales scales,
+    list guides not None,
 ):
     cdef TypeRules rules
     cdef vector[PathNode] nodes
@@ -447,7 +496,7 @@ def search(
     cdef PyObject* listed = NULL
     cdef size_t index
     fill_rules(rules, array_type, wanted, barriers, hidden)
-    if not 0 <= scope <= <int>Scope.WHOLE:
+    if not 0 <= scope <= <int>Scope.NEAR:
         raise ValueError("no such scope")
     if scope == <int>Scope.WHOLE and tracked is None:
         require_lists()
@@ -461,6 +510,7 @@ def search(
     # collection, which would free objects that the search points to.
     cdef bint was_enabled = PyGC_Disable()
     try:
+        fill_guides(running, guides)
         fill_search(running, targets, modules, roots, frames, cuts)
         if frames_in_order:
             running.take_frames_in_order()
@@ -487,4 +537,6 @@ def search(
         [nodes[index].found for index in range(nodes.size())],
         [nodes[index].excess for index in range(nodes.size())],
         garbage_acts,
+        [nodes[index].lasting for index in range(nodes.size())],
+        [nodes[index].is_in_doubt for index in range(nodes.size())],
     )

@@ -2,19 +2,6 @@
 
 namespace leakcheck {
 
-namespace {
-
-// Every module's globals begin with its name.
-bool is_globals(PyObject* object)
-{
-    PyObject *key, *value;
-    Py_ssize_t at = 0;
-    return PyDict_CheckExact(object) && Py_REFCNT(object) > 1 && PyDict_Next(object, &at, &key, &value)
-           && PyUnicode_CheckExact(key) && PyUnicode_CompareWithASCIIString(key, "__name__") == 0;
-}
-
-}  // namespace
-
 template <class Visit>
 void Release::referents(NodeId id, Visit&& visit)
 {
@@ -108,6 +95,25 @@ std::vector<Release::Freed> Release::freed(const SizeRules& rules)
         }
     }
     return result;
+}
+
+std::vector<PyObject*> Release::old_garbage_behind(const Watermark& mark)
+{
+    mark.for_each_new([this](PyObject* object) {
+        if (Py_REFCNT(object) > 0) {
+            graph_.add(object);
+        }
+    });
+    NodeId first_old = graph_.end();
+    count_references(true);
+    revive();
+    std::vector<PyObject*> garbage;
+    for (NodeId id = first_old; id < graph_.end(); id++) {
+        if (graph_[id].level == DOOMED && !(graph_[id].flags & Node::TARGET)) {
+            garbage.push_back(graph_[id].object);
+        }
+    }
+    return garbage;
 }
 
 std::vector<PyObject*> Release::garbage_among(PyObject* objects)

@@ -4,6 +4,7 @@ import contextlib
 import warnings
 from collections.abc import Generator
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -240,7 +241,10 @@ class Checker:
             vars(test.item).get("funcargs", {}).clear()  # pytest is about to; now they can be collected
             if test.host_probe is not None:
                 test.host_probe.look()
-            test.verdict = check.close(Exemptions(item=test.item, fixtures=self._fixtures.active))
+            accepts = partial(self._settings.baseline.excuses, subject=test.item.nodeid)
+            test.verdict = check.close(
+                Exemptions(item=test.item, fixtures=self._fixtures.active, accepts=accepts)
+            )
         else:
             check.cancel()
 

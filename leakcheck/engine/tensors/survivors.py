@@ -9,11 +9,14 @@ from typing import NamedTuple
 from leakcheck.engine.holders.findings import FindingBuilder
 from leakcheck.engine.holders.query import KnownQuery
 from leakcheck.engine.tensors.holder_search import HolderSearch
+from leakcheck.engine.tensors.shapes import counted
 from leakcheck.engine.tensors.verdict import CLEAN, TensorVerdict, verdict_on
 from leakcheck.heap import collector, safe_read
+from leakcheck.heap.chains import Chains
 from leakcheck.heap.checker_refs import Objects, Own
 from leakcheck.heap.marks import Mark
 from leakcheck.heap.search import Forest, Level, Scope, search
+from leakcheck.heap.sizes import adopt_garbage
 from leakcheck.heap.weakset import WeakObjects
 from leakcheck.reports.model import Chain, Finding, Link
 from leakcheck.tf import clear_caches, is_eager_tensor, is_empty_default_graph, suspects, tracked
@@ -32,6 +35,15 @@ class _Leaks(NamedTuple):
     are_native: bool = False
     """Old garbage may be the true holder, through an object that the search cannot see into."""
     are_on_other_stacks: bool = False
+
+    @classmethod
+    def under(cls, roots: list[tuple[Chains, int]]) -> "_Leaks":
+        frames = [(chains, root) for chains, root in roots if type(chains.forest.objects[root]) is FrameType]
+        return cls(
+            exist=bool(roots),
+            are_native=any(chains.is_native(root) for chains, root in roots),
+            are_on_other_stacks=not all(chains.is_on_this_thread(root) for chains, root in frames),
+        )
 
     def patience(self) -> float:
         """Return how long to wait for other threads to let go. What one is just working on is no leak."""
@@ -60,10 +72,13 @@ class Survivors(Own):
         if not self._collected:
             self._collected = True
             clear_caches()
-            # Freeing garbage runs callbacks, which let go of more.
-            for _ in range(_MAX_COLLECTIONS):
-                if not self.mark.collect_new() or not self.alive():
-                    break
+            self._collect_new()
+
+    def _collect_new(self) -> None:
+        """Freeing garbage runs callbacks, which let go of more."""
+        for _ in range(_MAX_COLLECTIONS):
+            if not self.mark.collect_new() or not self.alive():
+                break
 
     def collect_all(self) -> None:
         """Free old garbage too, which can hold new tensors. This costs as much as the heap."""
@@ -98,10 +113,19 @@ class Survivors(Own):
             clear_caches()
             if self.alive():
                 self.collect()
+        if verdict := self._judge_cheaply():
+            return verdict
+        # A finished test case is older than its check, and is often in a cycle with what its setUp made.
+        if adopt_garbage(self.mark, suspects()):
+            self._collect_new()
+            verdict = self._judge_cheaply()
+        return verdict or self._judge_nearby(is_wide=True) or self._judge_whole_heap()
+
+    def _judge_cheaply(self) -> TensorVerdict | None:
         if not self.alive() and self._shapes_are_accounted_for():
             return CLEAN
         local = self._judge_locally(with_known=False) or self._judge_locally(with_known=True)
-        return local or self._judge_whole_heap()
+        return local or self._judge_nearby(is_wide=False)
 
     def _shapes_are_accounted_for(self) -> bool:
         if not (shapes := self.alive(shapes=True)):
@@ -115,13 +139,29 @@ class Survivors(Own):
             return None
         query = self.holder_search.query(whole_heap=False, with_known=with_known)
         forest = search(self.alive(shapes=True), query, Scope.LOCAL, self.mark)
-        targets = self.holder_search.counted(forest)
+        targets = counted(forest)
         if any(forest.levels[node] in (Level.HELD, Level.NEVER) for node in targets):
             return None
         if all(forest.levels[node] == Level.EXEMPT for node in targets):
             return TensorVerdict(exempt=WeakObjects(forest.objects[node] for node in targets))
         found = self.holder_search.grouping(forest, query, counts_all=False)
         return verdict_on(found, self.holder_search, self._warmed)[0]
+
+    def _judge_nearby(self, *, is_wide: bool) -> TensorVerdict | None:
+        """Return the verdict if every reference to the survivors lies on a way that is known, or is easily found."""
+        verdict, leaks = collector.undisturbed(lambda: self._search_nearby(is_wide))
+        return None if verdict is None or self._some_die(verdict, leaks.patience()) else verdict
+
+    def _search_nearby(self, is_wide: bool) -> tuple[TensorVerdict | None, _Leaks]:
+        if (
+            self.mark.watermark is None
+            or (found := self.holder_search.nearby(self.alive(shapes=True), is_wide=is_wide)) is None
+        ):
+            return None, _Leaks()
+        verdict, roots = verdict_on(found, self.holder_search, self._warmed)
+        if self.holder_search.needs_old_garbage(verdict.findings, found.forest):
+            return None, _Leaks()
+        return verdict, _Leaks.under(roots)
 
     def _judge_whole_heap(self) -> TensorVerdict:
         while True:
@@ -141,16 +181,11 @@ class Survivors(Own):
             return None, _Leaks()
         found = self.holder_search.refine(forest, query)
         verdict, roots = verdict_on(found, self.holder_search, self._warmed)
-        frames = [(chains, root) for chains, root in roots if type(chains.forest.objects[root]) is FrameType]
-        return verdict, _Leaks(
-            exist=bool(roots),
-            are_native=any(chains.is_native(root) for chains, root in roots),
-            are_on_other_stacks=not all(chains.is_on_this_thread(root) for chains, root in frames),
-        )
+        return verdict, _Leaks.under(roots)
 
     def _needs_full_collection(self, forest: Forest) -> bool:
         """A path from a module or stack proves a survivor alive, unless collecting would run code that cuts it."""
-        levels = {forest.levels[node] for node in self.holder_search.counted(forest)} - {Level.EXEMPT}
+        levels = {forest.levels[node] for node in counted(forest)} - {Level.EXEMPT}
         if not levels or self._full_collections >= _MAX_COLLECTIONS:
             return False
         return forest.garbage_acts or (

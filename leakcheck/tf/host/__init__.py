@@ -1,10 +1,18 @@
 """What TensorFlow keeps in the process's heap."""
 
 from leakcheck.tf.host.causes import Cause, cause_of, cause_of_counter, counters, has_data_buffer
-from leakcheck.tf.host.sizes import NativeCounter, graph_bytes, heap_sizes, native_types
+from leakcheck.tf.host.sizes import (
+    NativeBytes,
+    NativeCounter,
+    graph_bytes,
+    heap_sizes,
+    native_types,
+    own_bytes,
+)
 
 __all__ = [
     "Cause",
+    "NativeBytes",
     "NativeCounter",
     "cause_of",
     "cause_of_counter",
@@ -13,4 +21,5 @@ __all__ = [
     "has_data_buffer",
     "heap_sizes",
     "native_types",
+    "own_bytes",
 ]

@@ -44,7 +44,7 @@ class MovementWatch:
         chosen = selection.Selection() if self._is_tracing else selection.at_start(self._devices)
         self.meters, self._unknown = chosen.meters, chosen.unknown
         settling.before_baseline(self.meters)
-        self._baseline = {meter.device: meter.read() for meter in self.meters}
+        self._baseline = {meter.device: meter.read_baseline() for meter in self.meters}
 
     def start(self) -> None:
         if self._readings is not None:
