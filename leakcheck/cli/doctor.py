@@ -116,16 +116,17 @@ def _devices(require_gpu: bool) -> Iterator[Line]:
         for reason in absent or selected.gaps:
             yield Line(FAILED if require_gpu and names.kind_of(device) == "GPU" else GAP, device, reason)
         for meter in selected.meters:
-            yield from _device(meter)
+            yield from _device(meter, is_required=require_gpu and names.kind_of(device) == "GPU")
 
 
-def _device(meter: Meter) -> Iterator[Line]:
+def _device(meter: Meter, *, is_required: bool) -> Iterator[Line]:
     device = meter.device
     if meter.reader == "exact":
         yield Line(OK, device, "exact reader")
     else:
         yield Line(GAP, device, f"public reader, which needs more runs to confirm growth: {meter.why_public}")
-    yield _attempt(device, lambda: _catch_growth(device))
+    growth = _attempt(device, lambda: _catch_growth(device))
+    yield growth._replace(status=FAILED) if is_required and growth.status == GAP else growth
     yield _attempt(device, lambda: _catch_a_peak(device))
 
 

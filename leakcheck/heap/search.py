@@ -204,6 +204,8 @@ def search(
 
     try:
         _add_frames(frames, query, scope)
+        if scales is not None:  # an argument of a call in flight looks as if native code held it
+            query.keep_out(Objects([attempt]))
         result = when_idle(attempt)
     finally:
         frames.clear()  # it holds this very frame, and the cycle would keep the targets alive

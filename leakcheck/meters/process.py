@@ -32,7 +32,9 @@ def mapped_memory() -> int:
 
 def available_memory() -> int:
     """Return how much more the machine could give this process, or its container if that is less."""
-    room = [int(psutil.virtual_memory().available)]
+    if sys.platform != "linux":
+        return int(psutil.virtual_memory().available)
+    room = [int(read_file("/proc/meminfo").partition(b"MemAvailable:")[2].split()[0]) * 2**10]
     for limit, used in _CONTAINER_FILES:
         with contextlib.suppress(OSError, ValueError):  # there is no such group, or its limit is "max"
             room.append(max(int(read_file(limit)) - int(read_file(used)), 0))

@@ -40,6 +40,31 @@ def test_an_example_that_measures_nothing_fails(start, python, write):
     assert "NotMeasuredWarning" in done.stdout + done.stderr
 
 
+def without_figures(text):
+    """Sizes, counts and times differ from run to run."""
+    return " ".join(re.sub(r"\b\d[\d.,]*( ([KMG]i)?B| (s|min|h|days)\b)?", "N", text).split())
+
+
+@pytest.mark.parametrize("page", ["my-tests-leak.md", "my-program-runs-out-of-memory.md"])
+def test_walkthrough(page, python, tmp_path):
+    """Write its files, apply its fix and run its commands. The first fails, and the second passes."""
+    statuses = []
+    for kind, first, rest in re.findall(
+        r"^```(\w+)\n[#$] (.*?)\n(.*?)^```", (ROOT / "docs" / page).read_text("utf-8"), re.M | re.S
+    ):
+        if kind == "py":
+            (tmp_path / first).write_text(rest)
+        elif kind == "diff":
+            old, new = ("".join(re.findall(rf"^[{sign}](.*\n)", rest, re.M)) for sign in "-+")
+            (tmp_path / first).write_text((tmp_path / first).read_text().replace(old, new))
+        else:
+            done = python("-B", "-m", *first.split(), cwd=tmp_path)
+            statuses.append(done.returncode)
+            for line in rest.splitlines():
+                assert without_figures(line.rstrip(".")) in without_figures(done.stdout), done.stdout
+    assert statuses == [1, 0]
+
+
 def test_the_readme_shows_what_the_demo_prints(python):
     shown = re.search(r"```text\n(.*?)```", PAGES[0].read_text("utf-8"), re.S)[1]
     assert python(ROOT / "examples/demo.py").stdout.startswith(shown)

@@ -56,7 +56,8 @@ class Track:
         track, values = Track(), self.values
         ending = bisect_left(self.moments, end.clock * (1 - GRACE), key=lambda each: each.clock)
         falls = (i for i in range(max(ending, 1), len(values)) if 2 * values[i] < values[i - 1] + values[0])
-        count = next(falls, len(values))
+        is_last_lower = len(values) > max(ending, 1) and values[-1] < values[-2]
+        count = next(falls, len(values) - is_last_lower)
         track.moments, track.values = self.moments[:count], values[:count]
         return track
 

@@ -72,7 +72,7 @@ class HostRunVerdict:
             self.findings.append(garbage_finding(self._garbage))
         growing = [(held, course) for held, course in self._holders if course.is_growing and _can_grow(held)]
         native, more = self._native(
-            {n: int(c.slope * self._span) for n, c in self._causes.items()},
+            {name: self._lasting_growth(name) for name in self._causes},
             [(held, int(c.slope * self._span)) for held, c in growing],
         )
         for held, course in growing:
@@ -82,6 +82,17 @@ class HostRunVerdict:
                 self._add_stopped(held, course)
         for cause in native:
             self._add_cause(cause)
+
+    def _lasting_growth(self, cause: str) -> int:
+        """Objects that no holder keeps count only if they are still there, and are not a step's temporaries."""
+        growth = int(self._causes[cause].slope * self._span)
+        if not any(origin.cause.role == "python" for origin in self._history.largest.get(cause, ())):
+            return growth
+        values = self._history.causes[cause].values
+        passing = (
+            held.track.values[-1] for held, c in self._holders if held.holder.is_new and not c.is_growing
+        )
+        return max(min(growth, values[-1] - values[0] - sum(passing)), 0)
 
     def _native(
         self, totals: dict[str, int], holders: list[tuple[HeldBytes, int]]

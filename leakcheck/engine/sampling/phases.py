@@ -21,7 +21,7 @@ class Phases:
 
     def note(self, moment: Moment) -> None:
         others = other_stacks()
-        main = others.pop(threading.main_thread().ident or 0, None) or outward(sys._getframe())
+        main = others.pop(threading.main_thread().ident or 0, None) or outward(sys._getframe(1))
         frames = [*main, *(frame for stack in others.values() for frame in stack)]
         names = (frame.f_code.co_name for frame in frames if not is_library_frame(frame))
         self._stacks[moment.clock] = list(dict.fromkeys(name for name in names if name.isidentifier()))
