@@ -8,6 +8,8 @@
 #include <memory>
 #include <vector>
 
+#include "pages.h"
+
 namespace leakcheck {
 
 template <int SLOT_BITS>
@@ -39,7 +41,7 @@ private:
     static constexpr int REGION_BITS = 20;
     static constexpr size_t SLOTS = size_t{1} << (PAGE_BITS - SLOT_BITS);
     static constexpr size_t PAGES = size_t{1} << (REGION_BITS - PAGE_BITS);
-    static constexpr size_t PAGES_PER_BLOCK = 32;
+    static constexpr size_t PAGES_PER_BLOCK = 32, SMALL_BLOCKS = 32;
 
     struct Region {
         uintptr_t number = 0;
@@ -80,17 +82,20 @@ private:
 
     uint32_t* add_page()
     {
-        if (pages_ % PAGES_PER_BLOCK == 0) {
-            blocks_.push_back(std::make_unique<uint32_t[]>(SLOTS * PAGES_PER_BLOCK));
+        if (blocks_.empty() || used_ == blocks_.back().size()) {
+            bool is_small = blocks_.size() < SMALL_BLOCKS;
+            blocks_.emplace_back(is_small ? SLOTS * PAGES_PER_BLOCK : pages::LARGE / sizeof(uint32_t));
+            used_ = 0;
         }
-        return blocks_.back().get() + SLOTS * (pages_++ % PAGES_PER_BLOCK);
+        used_ += SLOTS;
+        return blocks_.back().data() + used_ - SLOTS;
     }
 
     std::vector<Region> directory_ = std::vector<Region>(64);
-    std::vector<std::unique_ptr<uint32_t[]>> blocks_;
+    std::vector<pages::Vector<uint32_t>> blocks_;
     size_t mask_ = 63;
     size_t regions_ = 0;
-    size_t pages_ = 0;
+    size_t used_ = 0;  // slots of the last block
 };
 
 // The collector's header keeps two containers 32 bytes apart. Any other object can start 16 bytes after one: since

@@ -1,10 +1,10 @@
-// A growing array of plain values. It grows with realloc, which moves pages instead of copying them, so unlike
+// A growing array of plain values. It grows by moving pages instead of copying them, so unlike
 // std::vector it never needs three times its size.
 #pragma once
 
-#include <cstdlib>
-#include <new>
 #include <type_traits>
+
+#include "pages.h"
 
 namespace leakcheck {
 
@@ -16,7 +16,7 @@ public:
     Buffer() = default;
     Buffer(const Buffer&) = delete;
     Buffer& operator=(const Buffer&) = delete;
-    ~Buffer() { std::free(items_); }
+    ~Buffer() { pages::release(items_, capacity_ * sizeof(T)); }
 
     void push(const T& item)
     {
@@ -37,11 +37,7 @@ private:
     void grow()
     {
         size_t capacity = capacity_ ? capacity_ + capacity_ / 2 : 64;
-        void* items = std::realloc(items_, capacity * sizeof(T));
-        if (!items) {
-            throw std::bad_alloc();
-        }
-        items_ = static_cast<T*>(items);
+        items_ = static_cast<T*>(pages::grow(items_, capacity_ * sizeof(T), capacity * sizeof(T)));
         capacity_ = capacity;
     }
 

@@ -135,7 +135,7 @@ int64_t Weighing::gain(NodeId id)
     return static_cast<int64_t>(weight.total * GRAIN) - static_cast<int64_t>(earlier_bytes(id));
 }
 
-std::vector<uint8_t> Weighing::choose(uint64_t least)
+pages::Vector<uint8_t> Weighing::choose(uint64_t least)
 {
     const Buffer<NodeId>& order = search_.order();
     uint64_t all_gains = 0;
@@ -146,8 +146,8 @@ std::vector<uint8_t> Weighing::choose(uint64_t least)
     }
     least = std::max({least, all_gains / SHARE, uint64_t{1}});
 
-    std::vector<uint8_t> choices(graph_.end(), DROPPED);
-    std::vector<NodeId> best(graph_.end(), 0);  // the child with the most new bytes, and of equals the last
+    pages::Vector<uint8_t> choices(graph_.end(), DROPPED);
+    pages::Vector<NodeId> best(graph_.end(), 0);  // the child with the most new bytes, and of equals the last
     for (size_t i = order.size(); i-- > 0;) {
         NodeId id = order[i];
         bool has_gained = weights_[id].total * GRAIN >= least || !earlier_ ? gain(id) >= int64_t(least) : false;
@@ -171,9 +171,9 @@ std::vector<uint8_t> Weighing::choose(uint64_t least)
 std::vector<Branch> Weighing::run(uint64_t least)
 {
     weigh_all();
-    std::vector<uint8_t> choices = choose(least);
+    pages::Vector<uint8_t> choices = choose(least);
     std::vector<Branch> branches;
-    std::vector<int32_t> nearest(graph_.end(), MINOR);
+    pages::Vector<int32_t> nearest(graph_.end(), MINOR);
     for (NodeId id : search_.order()) {
         const Node& node = graph_[id];
         if (!choices[id]) {

@@ -86,14 +86,14 @@ private:
     NodeId above(NodeId id);
     uint64_t earlier_bytes(NodeId id);
     int64_t gain(NodeId id);
-    std::vector<uint8_t> choose(uint64_t least);
+    pages::Vector<uint8_t> choose(uint64_t least);
 
     Search& search_;
     Graph& graph_;
     ObjectSizes sizes_;
     const HeapImage* earlier_;
     HeapImage& image_;
-    std::vector<Weight> weights_;
+    pages::Vector<Weight> weights_;
     std::unordered_set<uintptr_t> watched_;
     const Block* blocks_ = nullptr;
     AddressSet block_starts_;

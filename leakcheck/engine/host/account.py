@@ -16,7 +16,7 @@ _TOUCHED = Share(
     0,
     note="They were allocated earlier. The system gives a page memory only when it is first written.",
 )
-_OWN = Share("leakcheck's own work", "pool", 0, note="It is freed heap, which the program can use again.")
+_OWN = Share("leakcheck's own work", "pool", 0)
 _MOST_SHARES = 12  # more cannot be told apart in a chart
 _ROWS = {"cache": "cache", "drip": "cache", "pool": "pool", "native": "native"}
 
@@ -58,7 +58,7 @@ def balanced(
         named = [_scaled(share, gain / total) for share in named]
         named[0] = replace(named[0], nbytes=gain - sum(share.nbytes for share in named[1:]))
     left = gain - sum(share.nbytes for share in named)
-    for share, most in (*pools, (_TOUCHED, touched), (_OWN, min(own, freed)), (_FREED, freed - own)):
+    for share, most in (*pools, (_TOUCHED, touched), (_OWN, own), (_FREED, freed - own)):
         if (nbytes := min(most, left)) > 0:
             named.append(replace(_scaled(share, nbytes / most), nbytes=nbytes))
             left -= nbytes

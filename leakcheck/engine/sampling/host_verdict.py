@@ -265,7 +265,9 @@ class HostRunVerdict:
         mapped, freed, heap = (
             each.at(last) - each.values[0] for each in (history.mapped, history.freed, history.heap)
         )
-        per_second = self.resident.slope * self._span / seconds if seconds else 0.0
+        growth = self.resident.slope * self._span
+        is_growing = growth - history.own >= _LARGE or any(finding.rate for finding in (*self.findings, *self._tensors))
+        rate = self.resident.slope if self._axis == "second" else growth / seconds if seconds else 0.0
         return Account(
             track.values[0],
             max(peak, *history.resident.values),
@@ -276,7 +278,7 @@ class HostRunVerdict:
             positions=tuple(moment.shown for moment in moments),
             levels=tuple(track.values),
             heap_gained=heap,
-            rate=self.resident.slope if self._axis == "second" else per_second,
+            rate=rate * is_growing,
             available=available,
         )
 
