@@ -182,6 +182,8 @@ def search(
         modules += by_name.values()
         query.names.update({id(m): name for name, m in by_name.items() if not is_a(m, ModuleType)})
 
+    barriers, guides = [*query.barriers, ((Own,), Level.NEVER)], guides or []
+
     def attempt() -> tuple[Any, ...]:
         return _native.search(
             scope,
@@ -191,7 +193,7 @@ def search(
             roots=query.roots,
             frames=frames,
             cuts=query.cuts,
-            barriers=[*query.barriers, ((Own,), Level.NEVER)],
+            barriers=barriers,
             hidden=query.hidden,
             wanted=wanted,
             array_type=array_type(),
@@ -199,13 +201,13 @@ def search(
             tracked=tracked_objects() if scope is Scope.WHOLE else None,
             frames_in_order=query.frames_last is not None,
             scales=scales,
-            guides=guides or [],
+            guides=guides,
         )
 
     try:
         _add_frames(frames, query, scope)
         if scales is not None:  # an argument of a call in flight looks as if native code held it
-            query.keep_out(Objects([attempt]))
+            query.keep_out(Objects([attempt, *(attempt.__closure__ or ()), barriers, guides]))
         result = when_idle(attempt)
     finally:
         frames.clear()  # it holds this very frame, and the cycle would keep the targets alive

@@ -30,6 +30,7 @@ from leakcheck.tf.libraries import (
     is_framework,
     is_library,
     is_python_or_framework,
+    library_classes,
     library_folders,
     library_namespaces,
     own_modules,

@@ -3,10 +3,12 @@
 import functools
 import sys
 import tempfile
+import weakref
 from types import ModuleType
 
 from leakcheck.heap import safe_read
 from leakcheck.heap.checker_refs import Objects
+from leakcheck.heap.collector import instances
 from leakcheck.unpatched import SEPARATOR, STANDARD_LIBRARY
 
 FRAMEWORKS = ("tensorflow", "keras", "tf_keras", "tensorflow_probability")
@@ -94,3 +96,19 @@ def _libraries_among(names: tuple[str, ...]) -> list[str]:
         name for name in names if name not in _libraries and type(name) is str and is_library(name)
     )
     return [name for name in names if name in _libraries]
+
+
+def library_classes() -> Objects:
+    """Return the libraries' classes. Any instance leads to one, and so to the registries that it has."""
+    return Objects(item for ref in _classes_among(len(sys.modules)) if (item := ref()) is not None)
+
+
+@functools.lru_cache(maxsize=1)
+def _classes_among(module_count: int) -> list[weakref.ref[type]]:
+    libraries = set(_libraries_among(tuple(sys.modules)))
+    classes = (item for item in instances((type,)) if type(_module_of(item)) is str)
+    return [weakref.ref(item) for item in classes if _module_of(item) in libraries]
+
+
+def _module_of(item: type) -> object:
+    return vars(type)["__dict__"].__get__(item).get("__module__")

@@ -42,6 +42,7 @@ def test_swish_written_as_plain_ops_leaves_nothing(report, python):
     assert set(fixed.kinds.values()) <= {"live"} and REGISTRY not in fixed.kinds
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "link", "hint"),
     [

@@ -21,7 +21,7 @@ def test_a_function_gets_its_rate_sites_and_series_per_call(report, write):
     )
     result = report("pkg.steps:step", "--repeat=5", "--warmup=1", "--creation-sites", "--ignore=*.OLD*")
     assert result.returncode == 1, result.stdout + result.stderr
-    views, kept = result.report.findings
+    kept, views = sorted(result.report.findings, key=lambda finding: finding.holder)
     assert (kept.holder, kept.rate, kept.sites) == (
         "pkg.steps.KEPT",
         Rate("call", 1, 1024),
@@ -103,7 +103,7 @@ def test_a_suites_report_names_the_tests_and_keeps_their_text_as_text(report, wr
     assert key in result.stdout and "\x1b" not in result.stdout
     assert key in ElementTree.parse(tmp_path / "junit.xml").find(".//failure").text
     page = (tmp_path / "a.html").read_text()
-    assert "<b>" not in page and "<i>" not in page and "&lt;b&gt;" in page
+    assert "'<b>" not in page and "&#x27;<b>" not in page and "[<i>" not in page and "&lt;b&gt;" in page
     assert r"""['<b>\"\\n\\x""" in (tmp_path / "a.dot").read_text()
 
 

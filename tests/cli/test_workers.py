@@ -1,8 +1,10 @@
 """Child processes. A fork of the warm Python has TensorFlow already, so only one test pays for its import."""
 
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 import textwrap
 
 import pytest
@@ -37,12 +39,13 @@ def cold(tmp_path):
     """Runs `leakcheck report` in a new Python, and checks that it leaves no temporary file."""
 
     def run(*arguments, **env):
-        (temp := tmp_path / "temp").mkdir()
+        temp = tempfile.mkdtemp()  # under tmp_path, the path of a forkserver's socket can be too long
         command = [sys.executable, "-m", "leakcheck", "report", "--json", "saved.json", *arguments]
         env = {**os.environ, "TMPDIR": str(temp), **env}
         result = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=170)
         result.report = Report.load(tmp_path / "saved.json")
         assert not [name for name in os.listdir(temp) if name.startswith("leakcheck")]
+        shutil.rmtree(temp)
         return result
 
     return run

@@ -21,6 +21,7 @@ def work():
 """
 
 
+@pytest.mark.slow
 def test_the_out_of_memory_pair_passes_in_both_orders(runs, write, python):
     shutil.copy(EXAMPLE, runs.folder / "test_forward.py")
     write(
@@ -41,6 +42,7 @@ def test_the_out_of_memory_pair_passes_in_both_orders(runs, write, python):
     assert_passed(runs.pytest(python=python), 5)
 
 
+@pytest.mark.slow
 def test_devices_and_the_fall_backs(runs, write, python):
     write("conftest.py", RECORDER)
     write(
@@ -132,6 +134,7 @@ def test_uncapped(): pass
     assert len(draws) == 2
 
 
+@pytest.mark.slow
 def test_caps_on_a_gpu_under_tf_test_main(runs, write, python):
     """The fake GPU ignores `memory_limit` and enforces its own size, so the proof can come out both ways."""
     script = write(

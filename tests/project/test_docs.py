@@ -58,7 +58,7 @@ def test_walkthrough(page, python, tmp_path):
             old, new = ("".join(re.findall(rf"^[{sign}](.*\n)", rest, re.M)) for sign in "-+")
             (tmp_path / first).write_text((tmp_path / first).read_text().replace(old, new))
         else:
-            done = python("-B", "-m", *first.split(), cwd=tmp_path)
+            done = python("-m", *first.split(), cwd=tmp_path)
             statuses.append(done.returncode)
             for line in rest.splitlines():
                 assert without_figures(line.rstrip(".")) in without_figures(done.stdout), done.stdout

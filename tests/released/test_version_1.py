@@ -100,6 +100,6 @@ def test_levels_of_a_long_run_stay_excused(function, fingerprint, python, write)
             tf.raw_ops.Stage(values=[tf.random.normal([1024])], shared_name="forgotten")
         """,
     )
-    command = ["-m", "leakcheck", "report", f"grows:{function}"]
+    command = ["-m", "leakcheck", "report", f"grows:{function}", "--repeat=5"]
     assert python(*command, cwd=path.parent).returncode == 1
     assert python(*command, "--ignore", fingerprint, cwd=path.parent).returncode == 0

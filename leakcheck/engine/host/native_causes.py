@@ -13,7 +13,6 @@ from leakcheck.unpatched import SEPARATOR, system
 
 _MAX_LINES = 5
 _GRAPH_SLACK = 2  # a graph's size is known within this factor
-_OF_PYTHON_OBJECTS = ("python", "tensor", "graph")
 
 
 class Origin(NamedTuple):
@@ -103,7 +102,7 @@ def give_to_objects(amounts: Counter[Origin], nbytes: int, *, has_graphs: bool =
     """Take out of `amounts` the blocks of the sorts that `nbytes` of Python objects, tensors and graphs consist of."""
     room = {False: _GRAPH_SLACK * nbytes, True: _GRAPH_SLACK * nbytes * has_graphs}
     for origin, amount in (+amounts).most_common():
-        if origin.cause.goes_with_graphs or origin.cause.role in _OF_PYTHON_OBJECTS:
+        if origin.cause.goes_with_graphs or origin.cause.is_of_objects:
             taken = min(amount, room[is_cache := origin.cause.role == "cache"])
             amounts[origin], room[is_cache] = amount - taken, room[is_cache] - taken
 

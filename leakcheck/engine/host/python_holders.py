@@ -16,7 +16,7 @@ from leakcheck.heap.search import Scope
 from leakcheck.heap.sizes import HeapImage, NativeSizes, weigh_heap
 from leakcheck.meters.hooks import Blocks, paused
 from leakcheck.reports.model import Finding
-from leakcheck.tf import library_namespaces
+from leakcheck.tf import library_classes, library_namespaces
 from leakcheck.tf.host import heap_sizes
 
 _BLOCK = struct.Struct("=16xQII")  # the weight, label and site of a row of Blocks.packed
@@ -92,6 +92,7 @@ def weigh_holders(
         query.frames_last = is_library_frame
         if user_code_only:
             query.keep_out(library_namespaces())
+            query.keep_out(library_classes())
         forest, scales = weigh_heap(
             query,
             Scope.REACHABLE if user_code_only else Scope.WHOLE,

@@ -19,6 +19,7 @@ _HEAP_HINT = (
 )
 _SMALLEST_SEEN = 8 * 2**10  # the allocator's totals move by up to this much in a clean run
 _SMALLEST_SURE = 40 * 2**10  # and by up to this much with 32 threads
+_SMALLEST_OBJECT = 16
 _MINOR = 0.02  # a part with less than this share of the growth is left out
 
 
@@ -66,7 +67,9 @@ class HostVerdict:
             total = sum(rates[origin] for origin in parts)
             for origin in parts:
                 rates[origin] = rates[origin] * whole // total if total else whole // len(parts)
-        return +rates
+        return Counter(
+            {o: n for o, n in rates.items() if n >= (_SMALLEST_OBJECT if o.cause.role == "python" else 1)}
+        )
 
     @property
     def growth(self) -> int:

@@ -10,6 +10,7 @@ from leakcheck.engine.host.python_holders import PythonHolder, weigh_holders
 from leakcheck.engine.options import Options
 from leakcheck.engine.sampling.history import Moment, Track
 from leakcheck.engine.sampling.trend import MIN_SAMPLES, SURE_RISES
+from leakcheck.heap import collector
 from leakcheck.heap.checker_refs import Own
 from leakcheck.heap.sizes import HeapImage
 from leakcheck.meters.heap_totals import heap_free, heap_in_use
@@ -67,6 +68,8 @@ class HostHistory(Own):
         self.garbage = Track()
         self.own = 0
         """How much process memory rose while samples were taken."""
+        self.collected = Counter[Origin]()
+        """What a collection freed of `latest`, before the last report."""
         self.origins: Origins | None = None
         self.why_no_hooks = ""
         self.has_data_buffer = False
@@ -105,12 +108,36 @@ class HostHistory(Own):
         unplaced = level - self._placed()
         if len(self.heap.values) == 1:
             whole.level = unplaced
-        if self._is_exact or self._is_whole_due(moment, unplaced, is_last):
+        if self._is_exact and self.origins is not None:
+            self._weigh_whole_if_moved(moment)
+        elif self._is_exact or self._is_whole_due(moment, unplaced, is_last):
             if whole.moments or not is_last:
                 self._weigh(whole, moment)
             self.garbage.add(moment, 0 if self._is_exact else garbage_bytes())
             whole.level = unplaced
             self.has_data_buffer = self.has_data_buffer or has_data_buffer()
+        if is_last and not self._is_exact:
+            self._collect_before_blaming()
+
+    def _weigh_whole_if_moved(self, moment: Moment) -> None:
+        """With every block recorded, the hooks show whether any object outside the user's code is new."""
+        whole = self._whole
+        objects = sum(nbytes for origin, nbytes in self.latest.items() if origin.cause.is_of_objects)
+        unplaced = objects - sum(each.track.values[-1] for each in self.holders.values() if each.in_user_code)
+        if whole.moments and abs(unplaced - whole.level) < _LEAST_IN_LIBRARIES:
+            self._carry(whole, moment)
+        else:
+            self._weigh(whole, moment)
+            whole.level = unplaced
+        self.has_data_buffer = self.has_data_buffer or has_data_buffer()
+
+    def _collect_before_blaming(self) -> None:
+        """Garbage can keep native blocks, as a closed figure does. Only freeing it shows which."""
+        self.collected = Counter()
+        has_grown = any(track.trend().name == "growing" for track in self.causes.values())
+        if has_grown and self.origins is not None and self._recording is not None and self._recording.is_open:
+            collector.collect()
+            self.collected = self.latest - self.origins.totals(self._recording.levels().items())
 
     def _read_hooks(self, moment: Moment) -> None:
         if self._recording is None and self._options.host and not self.why_no_hooks:
@@ -153,7 +180,7 @@ class HostHistory(Own):
     def _carry(self, scope: _Weighings, moment: Moment) -> None:
         scope.moments.append(moment)
         for held in self.holders.values():
-            if held.in_user_code:
+            if held.in_user_code == scope.user_code_only:
                 held.track.add(moment, held.track.values[-1])
 
     def _weigh(self, scope: _Weighings, moment: Moment) -> None:

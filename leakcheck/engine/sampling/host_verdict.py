@@ -65,7 +65,9 @@ class HostRunVerdict:
         self._span = max(moments[-1].shown - moments[0].shown, 1e-9)
         self.findings: list[Finding] = []
         self.series: list[Series] = []
-        self._garbage = max(history.garbage.values, default=0)
+        self._garbage = max(history.garbage.values, default=0) + sum(
+            nbytes for origin, nbytes in history.collected.items() if origin.cause.role == "native"
+        )
         self._explained = self._garbage / self._span
         """The bytes for each step of the axis that have a name."""
         if self._garbage >= _LARGE:
@@ -105,7 +107,14 @@ class HostRunVerdict:
         if (origins := self._history.origins) is None:
             return [], Counter()
         more = origins.give_to_holders(amounts, [(held.holder, gain) for held, gain in holders])
-        give_to_objects(amounts, self._garbage)
+        give_to_objects(amounts, max(self._history.garbage.values, default=0))
+        freed = Counter[str]()
+        for origin, nbytes in self._history.collected.items():
+            freed[origin.cause.holder] += nbytes
+        for origin, nbytes in (+amounts).most_common():
+            taken = min(nbytes, int(_SLACK * freed[origin.cause.holder]))
+            amounts[origin] -= taken
+            freed[origin.cause.holder] -= int(taken / _SLACK)
         weighed = {held.holder.finding.holder for held, _ in holders}
         for finding in self._tensors:
             if finding.holder not in weighed:
@@ -266,7 +275,9 @@ class HostRunVerdict:
             each.at(last) - each.values[0] for each in (history.mapped, history.freed, history.heap)
         )
         growth = self.resident.slope * self._span
-        is_growing = growth - history.own >= _LARGE or any(finding.rate for finding in (*self.findings, *self._tensors))
+        is_growing = growth - history.own >= _LARGE or any(
+            finding.rate for finding in (*self.findings, *self._tensors)
+        )
         rate = self.resident.slope if self._axis == "second" else growth / seconds if seconds else 0.0
         return Account(
             track.values[0],

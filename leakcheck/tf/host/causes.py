@@ -33,6 +33,11 @@ class Cause:
     """Whether a traced function takes these bytes along when it is let go of."""
 
     @property
+    def is_of_objects(self) -> bool:
+        """Whether Python objects, tensors and graphs consist of such blocks."""
+        return self.role in ("python", "tensor", "graph")
+
+    @property
     def could_be_data(self) -> bool:
         """Whether the elements of a dataset are allocated so."""
         is_tensorflows = bool(_TENSORFLOW.match(self.holder.removeprefix("<native ")))

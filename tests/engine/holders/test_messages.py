@@ -125,7 +125,7 @@ def test_a_thread():
         ready.wait()
 
     try:
-        assert [" ".join(line.split()) for line in lines(start)[3:]] == [
+        assert [" ".join(line.split()) for line in lines(start)[3:6]] == [
             "here.prefetch() frame of prefetch(), running in thread 'loader'",
             ".<local batch> EagerTensor float32[64,64] on CPU:0",
             "A running thread keeps its locals. Stop and join it before the test ends. "

@@ -100,7 +100,8 @@ def test_with_no_tolerance_a_broken_extension_and_a_kept_float_fail():
         "<native forgetful: forget_bytes>",
         100,
     )
-    assert holders(strict(extension.forget_decref)) == ["<native forgetful: forget_decref>"]
+    named = holders(strict(extension.forget_decref))
+    assert named == ["<native forgetful: forget_decref>"]
     folder.cleanup()
     assert holders(strict(lambda: KEPT.append(next(NUMBERS) / 7))) == ["KEPT"]
     strict(lambda: len([extension.free_bytes(), extension.do_decref(), tf.ones([2, 2]) @ tf.ones([2, 2])]))()

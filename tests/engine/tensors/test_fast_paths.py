@@ -48,6 +48,7 @@ def pairs(monkeypatch):
 
     monkeypatch.setattr(Survivors, "_judge_nearby", both)
     near_search.forget()
+    gc.collect()  # the finalizers of earlier tests' garbage would send each check to the whole heap
     return found
 
 
