@@ -165,3 +165,24 @@ def test_children_behave_as_ever_and_those_not_followed_are_named(cold, script, 
 )
 def test_a_name_leaves_out_the_arguments(words, name):
     assert command_name(words.split()) == name
+
+
+@pytest.mark.parametrize(("keep", "expected"), [(True, [("loader", "__main__.CACHE")]), (False, [])])
+def test_a_worker_without_tensorflow_is_judged_by_its_host_memory(cold, write, keep, expected):
+    write(
+        "load.py",
+        f"""
+        import multiprocessing, time
+        CACHE = {{}}
+        def load():
+            for number in range(150):
+                CACHE[number if {keep} else 0] = b"x" * (2**20 + number)
+                time.sleep(0.01)
+        if __name__ == "__main__":
+            worker = multiprocessing.get_context("spawn").Process(target=load, name="loader")
+            worker.start()
+            worker.join()
+        """,
+    )
+    result = cold("load.py")
+    assert (failing(result.report), result.returncode) == (expected, keep), result.stdout

@@ -3,6 +3,8 @@
 import shutil
 from pathlib import Path
 
+import pytest
+
 from leakcheck import Report
 from support import fake_gpu
 from support.isolation_runs import RECORDER, assert_passed

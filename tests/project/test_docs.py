@@ -45,7 +45,9 @@ def without_figures(text):
     return " ".join(re.sub(r"\b\d[\d.,]*( ([KMG]i)?B| (s|min|h|days)\b)?", "N", text).split())
 
 
-@pytest.mark.parametrize("page", ["my-tests-leak.md", "my-program-runs-out-of-memory.md"])
+@pytest.mark.parametrize(
+    "page", ["my-tests-leak.md", pytest.param("my-program-runs-out-of-memory.md", marks=pytest.mark.slow)]
+)
 def test_walkthrough(page, python, tmp_path):
     """Write its files, apply its fix and run its commands. The first fails, and the second passes."""
     statuses = []

@@ -59,7 +59,7 @@ def _with_workers(main: Record, workers: Sequence[Record]) -> ReportData:
     notes += [
         f"{name} gained {format_size(record.gained)}, and never imported TensorFlow."
         for name, record in [(main.report.subject, main), *shown]
-        if not (record.uses_tensorflow or is_minor(record))
+        if not (record.uses_tensorflow or is_minor(record) or record.report.findings)
     ]
     report = main.report
     findings = _by_name((name, r.name, finding) for name, r in named for finding in _worth_showing(r))
@@ -127,6 +127,10 @@ def _summed(members: Sequence[tuple[str, Finding]]) -> Finding:
     rate = Rate(rates[0].per, sum(r.count for r in rates), sum(r.nbytes for r in rates)) if rates else None
     parts = _listing([f"{worker} has {format_size(finding.size)}" for worker, finding in members])
     notes = (f"This is the sum over {len(members):,} workers: {parts}.", *total.notes)
+    objects = sum((Counter(dict(finding.objects)) for finding in findings), Counter[str]())
+    total = replace(
+        total, count=sum(finding.count for finding in findings), objects=tuple(objects.most_common())
+    )
     return replace(total, retained=sum(sizes) if sizes else None, rate=rate, notes=notes)
 
 

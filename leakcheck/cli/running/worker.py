@@ -2,6 +2,7 @@
 
 import json
 import sys
+from dataclasses import replace
 from typing import NamedTuple
 
 from leakcheck.cli.running import names
@@ -11,6 +12,7 @@ from leakcheck.cli.running.sampled import Sampled, for_programs
 from leakcheck.cli.running.together import is_minor
 from leakcheck.cli.running.watcher import Watcher, report_at_exit
 from leakcheck.engine.options import Options
+from leakcheck.tf import memory
 from leakcheck.unpatched import system, time
 
 # Many children end or become another program at once, and a first sample would cost more than their whole life.
@@ -49,7 +51,11 @@ class Worker(Watcher):
         self._name, self._number = name, tuple[int, ...]()
         self._inherited = id(names.current_process())
         self._mailbox = Mailbox(settings.folder)
-        self._sampled = Sampled(name, settings.options)
+        # The threads and locks of a runtime that the parent started do not work in a fork.
+        options = (
+            replace(settings.options, devices=()) if is_fork and memory.is_running() else settings.options
+        )
+        self._sampled = Sampled(name, options)
         self._sampled.advice = "Let it use TensorFlow for longer."
         self._answers = self._mailbox.last_request()
 

@@ -85,8 +85,19 @@ class BranchPicker(Own):
         self._picked: set[int] = set()
 
     def branches(self) -> list[Branch]:
-        found = (branch for top in self._tops for branch in self._visit(top, top, None))
+        found = (
+            branch
+            for top in self._tops
+            if not self._is_in_flight(top)
+            for branch in self._visit(top, top, None)
+        )
         return [branch for branch in found if not branch.finding.holder.startswith("leakcheck.")]
+
+    def _is_in_flight(self, node: int) -> bool:
+        """A running function and its cells look as if native code held them. The checker's own are no holders."""
+        item = self._forest.objects[node]
+        is_own = type(item) is types.FunctionType and str(item.__module__).startswith("leakcheck.")
+        return self._forest.parents[node] < 0 and (is_own or type(item) is types.CellType)
 
     def holder_of(self, node: int) -> int:
         """Return the nearest picked node at or above `node`, or -1."""
@@ -104,6 +115,9 @@ class BranchPicker(Own):
                 yield self._branch(node, [], row, owner)
                 return
             shown, owner = node, node if self._rules and self._rules.traits(item)[1] else None
+        elif type(item) is list and self._is_holder(node, children):  # the inside of a native queue
+            yield self._branch(shown, [], None, None, weighed=node)
+            return
         for child in children:
             yield from self._visit(child, shown, owner)
         if self._gains[node] - sum(self._gains[child] for child in children) >= self._least:
@@ -125,7 +139,10 @@ class BranchPicker(Own):
             return True
         if safe_read.length(item) is None:
             is_whole = is_new[node] or self._is_made_by_test(item)
-            return self._is_composite(item) and (is_whole or not self._rules.traits(item)[1])  # type: ignore[union-attr]
+            if self._is_composite(item):
+                return is_whole or not self._rules.traits(item)[1]  # type: ignore[union-attr]
+            added = (child for child in children if is_new[child] and self._chains.edge(child).is_item)
+            return sum(self._gains[child] for child in added) >= self._least
         if id(item) in self._growing or len(children) >= _MANY_BRANCHES or not self._has_image:
             return True
         further_down = sum(self._gains[child] for child in children if not is_new[child])

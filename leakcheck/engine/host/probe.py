@@ -23,7 +23,6 @@ from leakcheck.tf.memory import is_running
 _SPARE_OBJECTS = (
     2**12
 )  # CPython reuses up to about this many bytes of freed objects without asking its allocator
-_OWN_NOISE = 64  # a frame or a resized dict of the checker can look like this much over a few runs
 
 
 class _HostProbe(Probe):
@@ -108,7 +107,7 @@ class HostGrowthProbe(_HostProbe):
 
         whole = verdict(changes)
         is_decided = len(changes) >= FEWEST_RUNS and (
-            whole.growth > max(tolerance, _OWN_NOISE)
+            whole.growth > tolerance
             or all(verdict([each]).growth <= tolerance for each in changes[-FEWEST_RUNS:])
         )
         self.wants_another_run = not is_decided and len(changes) < MOST_RUNS

@@ -18,6 +18,7 @@ from leakcheck.tf.host import counters
 from leakcheck.unpatched import time
 
 _LATE_FREES = 0.002  # seconds; TensorFlow's workers let go of an op's memory just after they report it done
+_IN_AN_IMAGE = 2**8  # an image leaves out the sizes of smaller branches
 _SMALL_HOLDERS = 8  # holders down to this part of the tolerance are followed, since they add up
 
 
@@ -90,7 +91,8 @@ class Readings(Own):
             for name, holder in weighing.holders.items():
                 # A new object may have replaced another, so only its size at the last reading shows a gain.
                 earlier = known[name].nbytes if name in known else holder.nbytes - holder.gain
-                change.holders[name] = holder.nbytes - earlier if holder.is_new else holder.gain
+                is_by_size = holder.is_new or holder.nbytes < _IN_AN_IMAGE
+                change.holders[name] = holder.nbytes - earlier if is_by_size else holder.gain
             if self.origins is not None:
                 sites = native.keys() | self._native.keys()
                 moved = ((site, native[site] - self._native[site]) for site in sites)

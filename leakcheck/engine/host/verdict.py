@@ -11,7 +11,7 @@ from leakcheck.engine.host.steady import steady_rate
 from leakcheck.engine.options import Options
 from leakcheck.reports.model import Finding, Rate, ReportData, Unmeasured, fingerprint_of
 from leakcheck.sizes import format_size
-from leakcheck.tf.host import cause_of_counter
+from leakcheck.tf.host import PYTHON_OBJECTS, cause_of_counter
 
 HEAP = "<process heap>"
 _HEAP_HINT = (
@@ -19,7 +19,7 @@ _HEAP_HINT = (
 )
 _SMALLEST_SEEN = 8 * 2**10  # the allocator's totals move by up to this much in a clean run
 _SMALLEST_SURE = 40 * 2**10  # and by up to this much with 32 threads
-_SMALLEST_OBJECT = 16
+_OWN_NOISE = 128  # the checker's own objects differ by nearly this much from run to run
 _MINOR = 0.02  # a part with less than this share of the growth is left out
 
 
@@ -34,7 +34,12 @@ class HostVerdict:
             (holder, self._rate(c.holders[name] for c in changes))
             for name, holder in readings.holders.items()
         )
-        self._holders = [(holder, rate) for holder, rate in rates if rate > 0]
+        # A long-lived function or model notes a little of each new input, and that is seldom where the bytes are.
+        self._holders = [
+            (holder, rate)
+            for holder, rate in rates
+            if rate > options.host_tolerance * (holder.finding.kind == "first-use")
+        ]
         self._causes: list[NativeCause] = []
         self._more = Counter[str]()
         if readings.origins is not None:
@@ -68,7 +73,7 @@ class HostVerdict:
             for origin in parts:
                 rates[origin] = rates[origin] * whole // total if total else whole // len(parts)
         return Counter(
-            {o: n for o, n in rates.items() if n >= (_SMALLEST_OBJECT if o.cause.role == "python" else 1)}
+            {o: n for o, n in rates.items() if n >= (_OWN_NOISE if o.cause is PYTHON_OBJECTS else 1)}
         )
 
     @property

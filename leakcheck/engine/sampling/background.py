@@ -66,7 +66,7 @@ class Background(Own):
             is_active = is_moving and "tensorflow" not in sys.modules
         if not is_active or time.perf_counter() - self._started < self._delay:
             return
-        if not self._sampler.sample_count and is_imported() and is_importing_a_library():
+        if not self._sampler.sample_count and is_importing_a_library():
             return  # the account starts when the program's imports are over
         self._clock += _TICK
         if self._sampler.schedule.is_due((moment := self._moment(self._clock)).clock):

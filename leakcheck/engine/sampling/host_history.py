@@ -210,7 +210,22 @@ class HostHistory(Own):
         )
         scope.moments.append(moment)
 
+    def _by_first_names(self, found: dict[str, PythonHolder], scope: _Weighings) -> dict[str, PythonHolder]:
+        """A search may reach the same container by another way than before. Its history must go on."""
+        lost = {
+            address: name
+            for name, held in self.holders.items()
+            if name not in found and held.in_user_code == scope.user_code_only
+            for address in held.holder.addresses
+        }
+        renamed = {}
+        for name, holder in found.items():
+            is_old = name not in self.holders and not holder.is_new
+            renamed[next((lost.pop(a) for a in holder.addresses if is_old and a in lost), name)] = holder
+        return renamed
+
     def _note(self, found: dict[str, PythonHolder], scope: _Weighings, moment: Moment) -> None:
+        found = self._by_first_names(found, scope)
         for name, holder in found.items():
             if name not in self.holders:
                 track = Track(scope.moments)

@@ -275,9 +275,10 @@ class HostRunVerdict:
             each.at(last) - each.values[0] for each in (history.mapped, history.freed, history.heap)
         )
         growth = self.resident.slope * self._span
-        is_growing = growth - history.own >= _LARGE or any(
-            finding.rate for finding in (*self.findings, *self._tensors)
-        )
+        rising = {finding.kind for finding in (*self.findings, *self._tensors) if finding.rate}
+        is_growing = (
+            rising != {"live"} if rising else growth - history.own >= _LARGE
+        )  # what is live has a bound
         rate = self.resident.slope if self._axis == "second" else growth / seconds if seconds else 0.0
         return Account(
             track.values[0],

@@ -1,5 +1,6 @@
 """Follows a long run by samples that thin out, so that their cost falls to nothing beside the run's."""
 
+import sys
 from dataclasses import replace
 
 from leakcheck.engine.errors import reason_for
@@ -59,21 +60,42 @@ class Sampler(Own):
 
     def read_level(self, moment: Moment) -> bool:
         """Note the peak. Return whether other threads have computed, or memory has moved, since the last call."""
+        self._start_afresh_with_tensorflow()
         level, busy = process_memory(), time.process_time() - time.thread_time()
         is_active = abs(level - self._level) >= _MOVED or busy - self._busy_seconds >= _BUSY_SECONDS
         self._peak, self._level, self._busy_seconds = max(self._peak, level), level, busy
         return is_active
 
     def sample(self, moment: Moment) -> None:
-        if is_imported():
-            try:
+        try:
+            if is_imported():
                 self._take(moment, Objects(), is_last=False)
-            except Exception as error:  # as when another thread changes a dict whose keys are being named
-                self._failure = reason_for(error)
-                self.schedule.sample_cost.note(moment.clock, 0.1)
+            elif "tensorflow" not in sys.modules:
+                self._take_without_tensorflow(moment)
+        except Exception as error:  # as when another thread changes a dict whose keys are being named
+            self._failure = reason_for(error)
+            self.schedule.sample_cost.note(moment.clock, 0.1)
+
+    def _take_without_tensorflow(self, moment: Moment) -> None:
+        """A worker that loads data with NumPy can leak as well as any."""
+        with paused():
+            started = time.thread_time()
+            self._phases.note(moment)
+            self._host.add(moment, has_new_tensors=False, is_last=False)
+            self.schedule.sample_cost.note(moment.clock, time.thread_time() - started)
+
+    def _start_afresh_with_tensorflow(self) -> None:
+        """What TensorFlow's import takes is no part of the run."""
+        if not self.sample_count and self._host.resident.values and "tensorflow" in sys.modules:
+            self._host.close()
+            self._host, self.schedule = (
+                HostHistory(self._options, is_exact=self._pace.settles),
+                Schedule(self._pace),
+            )
 
     def _take(self, moment: Moment, ended_frames: Objects, *, is_last: bool) -> Snapshot:
         with paused():
+            self._start_afresh_with_tensorflow()
             before = process_memory()
             snapshot = self._take_unrecorded(moment, ended_frames, is_last=is_last)
             self._host.own += 0 if is_last else max(process_memory() - before, 0)
@@ -156,7 +178,9 @@ class Sampler(Own):
         report = ReportData(subject, fail_on=self._options.fail_on, checked=0)
         if not is_imported() or (ended_frames is None and not self.sample_count):
             reason = advice if is_imported() else unseen_framework() or "It never imported TensorFlow."
-            return replace(report, unmeasured=(Unmeasured(subject, reason),))
+            report = replace(report, unmeasured=(Unmeasured(subject, reason),))
+            is_judged = not is_imported() and len(self._host.resident.values) >= MIN_SAMPLES
+            return self._with_host_alone(report, moment, is_over) if is_judged else report
         try:
             if is_over:  # what these caches hold is nothing to the program now
                 clear_caches()
@@ -175,8 +199,7 @@ class Sampler(Own):
             settled = self._totals.readers if self._pace.settles else None
             others = () if snapshot is None else snapshot.others(run.growing)
             report = run.report(subject, others, lists_all=is_over, settled=settled, host=host)
-            seconds = moment.shown if self._axis == "second" else time.perf_counter() - self._started
-            report = replace(report, accounts=(host.account(self._peak, seconds, available_memory()),))
+            report = self._with_account(report, host, moment)
         except Exception as error:
             return replace(report, unmeasured=(Unmeasured(subject, reason_for(error)),))
         gaps = [*filter(None, [unseen_framework()]), *self._totals.gaps]
@@ -192,6 +215,16 @@ class Sampler(Own):
                 if not holder.ignored and holder.name not in run.undecided()
             ]
         return replace(report, unmeasured=(*report.unmeasured, *(Unmeasured(subject, gap) for gap in gaps)))
+
+    def _with_account(self, report: ReportData, host: HostRunVerdict, moment: Moment) -> ReportData:
+        seconds = moment.shown if self._axis == "second" else time.perf_counter() - self._started
+        return replace(report, accounts=(host.account(self._peak, seconds, available_memory()),))
+
+    def _with_host_alone(self, report: ReportData, moment: Moment, is_over: bool) -> ReportData:
+        end = moment if is_over else None
+        host = HostRunVerdict(self._host, self._axis, self._options, self._phases, (), end)
+        report = replace(report, findings=tuple(host.findings), series=tuple(host.series))
+        return self._with_account(report.accepting(self._options.ignores_finding, "ignore"), host, moment)
 
 
 def _size(holdings: dict[Holder, Holding]) -> int:

@@ -60,7 +60,8 @@ def _objects(findings: list[Finding]) -> str:
     for finding in findings:
         for noun, count in finding.objects or (("object", finding.count),):
             objects[noun] += count
-    return _and([format_count(count, shorten(noun, 60)) for noun, count in objects.items()])
+    counts = [format_count(count, shorten(noun, 60)) for noun, count in objects.items() if count]
+    return _and(counts) if counts else "memory"
 
 
 def _sizes(findings: list[Finding]) -> str:

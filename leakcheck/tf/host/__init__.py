@@ -1,6 +1,13 @@
 """What TensorFlow keeps in the process's heap."""
 
-from leakcheck.tf.host.causes import Cause, cause_of, cause_of_counter, counters, has_data_buffer
+from leakcheck.tf.host.causes import (
+    PYTHON_OBJECTS,
+    Cause,
+    cause_of,
+    cause_of_counter,
+    counters,
+    has_data_buffer,
+)
 from leakcheck.tf.host.sizes import (
     NativeBytes,
     NativeCounter,
@@ -11,6 +18,7 @@ from leakcheck.tf.host.sizes import (
 )
 
 __all__ = [
+    "PYTHON_OBJECTS",
     "Cause",
     "NativeBytes",
     "NativeCounter",

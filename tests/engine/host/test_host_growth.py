@@ -4,6 +4,8 @@ import collections
 import functools
 import io
 import itertools
+import logging
+import queue
 import sys
 import tempfile
 import types
@@ -193,3 +195,22 @@ def test_the_marker(python, write):
     )
     result = python("-m", "pytest", "-p", "no:randomly", path, cwd=path.parent)
     assert "1 failed, 1 passed" in result.stdout and "test_it.KEPT" in result.stdout, result.stdout
+
+
+@in_a_process
+def test_native_queues_and_handlers_are_named_the_same_by_any_way():
+    STATE.backlog = queue.SimpleQueue()
+    assert holders(check(lambda: STATE.backlog.put(array()))) == ["STATE.backlog"]
+    check(lambda: STATE.backlog.put(STATE.backlog.get() + 1))()
+
+    def add_a_handler():
+        logging.getLogger("app").addHandler(logging.StreamHandler(io.StringIO("x" * 2**18)))
+
+    assert caught(check(add_a_handler)).failures
+
+    def add_one_with_an_array():
+        logging.getLogger("other").addHandler(handler := logging.Handler())
+        handler.rows = array()
+
+    (name,) = holders(check(add_one_with_an_array))
+    assert name.startswith("logging.Logger.manager.loggerDict[") and name.endswith("].handlers")
