@@ -63,6 +63,8 @@ public:
     // Whether its fields can point to blocks of its own, as those of a list or an array do.
     bool has_buffers(PyObject* object) { return (kind_of(Py_TYPE(object)) & KIND_BITS) >= FIELDS; }
 
+    bool hides_its_buffers(PyObject* object) { return kind_of(Py_TYPE(object)) == FIELDS; }
+
     // The bytes between the start of an object's block and the object.
     static size_t header_of(PyTypeObject* type)
     {

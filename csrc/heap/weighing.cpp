@@ -28,39 +28,44 @@ void Weighing::set_blocks(const Block* blocks, size_t count)
     }
 }
 
-uint64_t Weighing::claim(uintptr_t address, NodeId owner)
+// Returns the block that starts at `address`, if there is one and it has no owner yet.
+const Block* Weighing::claim(uintptr_t address, NodeId owner)
 {
     if (!block_starts_.has(reinterpret_cast<void*>(address))) {
-        return 0;
+        return nullptr;
     }
     const Block* end = blocks_ + owners_.size();
     const Block* block = std::lower_bound(blocks_, end, address, [](auto& b, uintptr_t a) { return b.address < a; });
     if (block == end || block->address != address || owners_[static_cast<size_t>(block - blocks_)]) {
-        return 0;
+        return nullptr;
     }
     owners_[static_cast<size_t>(block - blocks_)] = static_cast<int32_t>(owner);
-    return block->weight;
+    return block;
 }
 
-// An object has the block that it lies in, and those that its own fields point to.
-uint64_t Weighing::claim_blocks(PyObject* object, NodeId owner)
+// An object has the block that it lies in, and those that its own fields point to. Returns their weight.
+// If its type does not tell its size, as io.StringIO's does not, the large ones are added to `nbytes`.
+uint64_t Weighing::claim_blocks(PyObject* object, NodeId owner, size_t& nbytes)
 {
     PyTypeObject* type = Py_TYPE(object);
-    uint64_t nbytes = claim(reinterpret_cast<uintptr_t>(object) - ObjectSizes::header_of(type), owner);
-    nbytes += nbytes ? sizes_.in_native_code(object) : 0;
+    const Block* own = claim(reinterpret_cast<uintptr_t>(object) - ObjectSizes::header_of(type), owner);
+    uint64_t weight = own ? own->weight + sizes_.in_native_code(object) : 0;
     if (sizes_.has_buffers(object)) {
         const auto* words = reinterpret_cast<const uintptr_t*>(object);
         size_t count = static_cast<size_t>(type->tp_basicsize) / sizeof(uintptr_t);
         for (size_t i = sizeof(PyObject) / sizeof(uintptr_t); i < count; i++) {
-            nbytes += claim(words[i], owner);
+            if (const Block* block = claim(words[i], owner)) {
+                weight += block->weight;
+                nbytes += block->size >= OWN_NODE && sizes_.hides_its_buffers(object) ? block->size : 0;
+            }
         }
     }
-    return nbytes;
+    return weight;
 }
 
 void Weighing::add_object(PyObject* object, size_t nbytes, NodeId owner)
 {
-    uint64_t recorded = blocks_ ? claim_blocks(object, owner) : nbytes;
+    uint64_t recorded = blocks_ ? claim_blocks(object, owner, nbytes) : nbytes;
     uint64_t fresh = !earlier_ ? recorded : earlier_->objects.has(object) ? 0 : nbytes;
     add_grains(weights_[owner].total, nbytes / GRAIN);
     add_grains(weights_[owner].fresh, (fresh + GRAIN - 1) / GRAIN);
@@ -82,7 +87,6 @@ void Weighing::weigh_all()
         NodeId id = order[i];
         PyObject* object = graph_[id].object;
         image_.objects.add(object);
-        add_object(object, sizes_.of(object) + sizes_.in_native_code(object), id);
         graph_.for_each_referent(id, [&](PyObject* leaf) {
             if (graph_.matters(leaf) || !image_.objects.add(leaf)) {
                 return;
@@ -98,6 +102,8 @@ void Weighing::weigh_all()
             }
             add_object(leaf, nbytes, owner);
         });
+        // Its leaves come first, or it would take them for buffers of its own.
+        add_object(object, sizes_.of(object) + sizes_.in_native_code(object), id);
     }
     for (size_t i = order.size(); i-- > 0;) {
         const Weight& weight = weights_[order[i]];

@@ -81,8 +81,8 @@ private:
 
     void weigh_all();
     void add_object(PyObject* object, size_t nbytes, NodeId owner);
-    uint64_t claim_blocks(PyObject* object, NodeId owner);
-    uint64_t claim(uintptr_t address, NodeId owner);
+    uint64_t claim_blocks(PyObject* object, NodeId owner, size_t& nbytes);
+    const Block* claim(uintptr_t address, NodeId owner);
     NodeId above(NodeId id);
     uint64_t earlier_bytes(NodeId id);
     int64_t gain(NodeId id);
