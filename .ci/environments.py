@@ -25,6 +25,7 @@ SHORT = [
 ]
 WITHOUT_GPU = [
     *(f"tests/engine/{name}" for name in ("check", "tensors", "holders")),
+    "tests/engine/host/test_host_growth.py",
     "tests/pytest_plugin/test_blame.py",
 ]
 WITH_GPU = [*WITHOUT_GPU, "tests/engine/bytes", "tests/tf"]
