@@ -110,7 +110,7 @@ HOST_PLANTS = {
     "<lookup tables>": _table,
     "<kernel cache>": _kernels,
     "<XLA cache>": _compilations,
-    "<Python objects>": _forgotten_buffers,
+    "<native ": _forgotten_buffers,
 }
 """Each key is part of the name of the holder or cause that the report has to give."""
 
@@ -123,6 +123,11 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.pluginmanager.register(Recorder(config))
+
+
+def pytest_collection_finish():
+    if flags := sys.modules.get("absl.flags"):  # some suites expect absl's own main to have done this
+        flags.FLAGS.mark_as_parsed()
 
 
 def _peak():

@@ -123,6 +123,9 @@ def host(arguments, folder):
     # Freed heap is no part of what the heap gained, and the rest has no name. Shares never exceed the process's growth.
     named = sum(s["nbytes"] for s in account["shares"] if s["name"] not in ("freed heap", "not explained"))
     print(f"{len(changed)} outcomes changed")
+    print(
+        f"timed from inside, plain --leakcheck took {plain['checking'] / (plain['cpu'] - plain['checking']):.1%}"
+    )
     print(f"the process gained {gained / MIB:.1f} MiB and its heap {heap / MIB:.1f} MiB")
     print(
         f"holders and causes have {named / MIB:.1f} MiB: {named / heap:.1%} of the heap's (target: at least 90%)"
@@ -142,9 +145,9 @@ def plant_host(arguments, folder):
     after = start(folder, "planted", [*flags, f"--plant={json.dumps(plants)}", *arguments])()
     right = 0
     for test, holder in plants.items():
-        blamed = [
-            f["by_test"][0] for f in after["report"]["findings"] if holder in f["holder"] and f["by_test"]
-        ]
+        # The first test starts TensorFlow's runtime, which takes more than a planted leak does.
+        parts = (part for f in after["report"]["findings"] if holder in f["holder"] for part in f["by_test"])
+        blamed = [(name, nbytes) for name, nbytes in parts if name != passing[0] and nbytes > 4 * MIB]
         fails = after["outcomes"][test] == "failed"
         is_right = [name for name, _ in blamed] == [test] and fails != holder.startswith("<")
         right += is_right

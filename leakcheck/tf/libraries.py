@@ -4,6 +4,7 @@ import functools
 import sys
 import tempfile
 import weakref
+from collections.abc import Callable
 from types import ModuleType
 
 from leakcheck.heap import safe_read
@@ -68,17 +69,17 @@ def library_folders() -> list[str]:
 
 def library_namespaces() -> Objects:
     """Return the modules that are not the program's own, and their globals, which functions lead to."""
-    modules, found = sys.modules.copy(), Objects()
-    for name in _libraries_among(tuple(modules)):
-        if issubclass(type(module := modules[name]), ModuleType):
-            found += (module, safe_read.attributes(module))
-    return found
+    return _namespaces(_libraries_among)
 
 
 def own_modules() -> Objects:
     """Return the program's own modules, and their globals."""
+    return _namespaces(_others_among)
+
+
+def _namespaces(among: Callable[[tuple[str, ...]], list[str]]) -> Objects:
     modules, found = sys.modules.copy(), Objects()
-    for name in _others_among(tuple(modules)):
+    for name in among(tuple(modules)):
         if issubclass(type(module := modules[name]), ModuleType):
             found += (module, safe_read.attributes(module))
     return found
