@@ -131,8 +131,16 @@ def cause_of(site: Site) -> Cause:
         row = min(_first_rule(function) for _, function in frames)
         if row < len(_RULES):
             cause = _RULES[row][0]
-            return replace(cause, hint=hints.for_kernel_of(site.function)) if cause is KERNEL_CACHE else cause
+            return _kernel_cache_of(site.function) if cause is KERNEL_CACHE else cause
     return Cause(_native_holder(frames), "native", hints.NATIVE)
+
+
+def _kernel_cache_of(function: str) -> Cause:
+    """The kernel of a plain eager op stays, whichever graphs are let go of."""
+    hint = hints.for_kernel_of(function)
+    return replace(
+        KERNEL_CACHE, hint=hint, goes_with_graphs=hint not in (hints.NEW_ATTRIBUTES, hints.SEEDED_RANDOM)
+    )
 
 
 @functools.lru_cache(_NAMES_REMEMBERED)
