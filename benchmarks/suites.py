@@ -145,9 +145,8 @@ def plant_host(arguments, folder):
     after = start(folder, "planted", [*flags, f"--plant={json.dumps(plants)}", *arguments])()
     right = 0
     for test, holder in plants.items():
-        # The first test starts TensorFlow's runtime, which takes more than a planted leak does.
         parts = (part for f in after["report"]["findings"] if holder in f["holder"] for part in f["by_test"])
-        blamed = [(name, nbytes) for name, nbytes in parts if name != passing[0] and nbytes > 4 * MIB]
+        blamed = [(name, nbytes) for name, nbytes in parts if nbytes > 4 * MIB]
         fails = after["outcomes"][test] == "failed"
         is_right = [name for name, _ in blamed] == [test] and fails != holder.startswith("<")
         right += is_right

@@ -93,7 +93,7 @@ class SuiteShares:
 
     def _add_cause(self, cause: NativeCause, by_label: Mapping[int, int]) -> None:
         self._shares.append(cause_share(cause, self._levels(by_label)))
-        if cause.nbytes > self._heap.tolerance:
+        if cause.nbytes > self._heap.tolerance and cause.cause.role != "drip":
             finding = cause.finding(is_estimate=True)
             self._add_finding(replace(finding, kind="library") if cause.can_fail else finding, by_label)
 

@@ -48,6 +48,9 @@ POOL = (
     "set TF_ENABLE_ONEDNN_OPTS=0 before TensorFlow is imported, and leave TF_CPU_ALLOCATOR_USE_BFC unset."
 )
 DRIP = "TensorFlow keeps a few hundred bytes for each iterator and function that it has run. There is nothing to mend."
+START_UP = (
+    "TensorFlow fills its tables of ops and kernels once, when the first op runs. There is nothing to mend."
+)
 GRAPH = "This belongs to graphs, traced functions or sessions. Build them once, or let go of the ones that are done."
 TENSOR = "This belongs to tensors or variables. Let go of the ones that are no longer needed."
 PYTHON = "This belongs to Python objects. Let go of the ones that are no longer needed."

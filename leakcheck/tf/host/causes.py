@@ -55,6 +55,7 @@ ONEDNN_CACHE = Cause(
 LOOKUP_TABLES = Cause("<lookup tables>", "cache", hints.TABLES)
 FUNCTION_LIBRARY = Cause("<function library>", "cache", hints.NEW_FUNCTIONS, goes_with_graphs=True)
 DRIPS = Cause("<TensorFlow's bookkeeping>", "drip", hints.DRIP)
+START_UP = Cause("<TensorFlow's start-up>", "drip", hints.START_UP)
 POOL = Cause("<CPU allocator's pool>", "pool", hints.POOL)
 GRAPHS = Cause("<graphs>", "graph", hints.GRAPH)
 TENSORS = Cause("<tensors>", "tensor", hints.TENSOR)
@@ -65,6 +66,11 @@ NUMPY_ARRAYS = Cause("<NumPy arrays>", "python", hints.PYTHON)
 _RULES = (
     # Any op can be the one that makes the pool grow.
     (POOL, r"BFCAllocator::Extend"),
+    # The first op fills these tables while its kernel is made.
+    (
+        START_UP,
+        r"XlaOpRegistry::|::OpRegistry::|OpKernelRegistrar::|SetupOrDisableJit|::GlobalKernelRegistry",
+    ),
     # Compiling builds graphs, kernels and tensors, and the result keeps them.
     (XLA_CACHE, r"DeviceCompil|XlaCompiler::|CompileToLocalExecutable|xla::.*Compil"),
     # An op's result is its caller's, even if a table, XLA or oneDNN computed it.
