@@ -26,6 +26,7 @@ _HELPERS = (
     "pluggy",
     "leakcheck",
 )
+_RUNNERS = ("leakcheck", "_pytest", "pluggy")  # wherever they are installed
 _INSTALLED = (f"{SEPARATOR}site-packages{SEPARATOR}", f"{SEPARATOR}dist-packages{SEPARATOR}")
 _libraries: set[str] = set()
 
@@ -43,7 +44,7 @@ def is_library(module: str) -> bool:
     is_installed = type(path) is str and (
         path.startswith(STANDARD_LIBRARY) or any(f in path for f in _INSTALLED)
     )
-    is_named = is_framework(module) or module.partition(".")[0] in ("leakcheck", *sys.builtin_module_names)
+    is_named = is_framework(module) or module.partition(".")[0] in (*_RUNNERS, *sys.builtin_module_names)
     return module != "__main__" and (is_installed or is_named)
 
 
