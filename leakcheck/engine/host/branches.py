@@ -1,5 +1,6 @@
 """Picks, from a weighed tree, the branches that are holders: the containers and attributes where bytes pile up."""
 
+import sys
 import types
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
@@ -16,7 +17,7 @@ from leakcheck.heap.checker_refs import Own
 from leakcheck.heap.collector import array_type
 from leakcheck.heap.holder_table import KnownHolder
 from leakcheck.heap.search import Forest, Level
-from leakcheck.heap.stacks import module_of
+from leakcheck.heap.stacks import local_variables, module_of, outward
 from leakcheck.reports.model import Finding, fingerprint_of
 from leakcheck.tf import (
     HolderRules,
@@ -85,19 +86,21 @@ class BranchPicker(Own):
         self._picked: set[int] = set()
 
     def branches(self) -> list[Branch]:
+        own = _own_locals()
         found = (
             branch
             for top in self._tops
-            if not self._is_in_flight(top)
+            if not self._is_in_flight(top, own)
             for branch in self._visit(top, top, None)
         )
         return [branch for branch in found if not branch.finding.holder.startswith("leakcheck.")]
 
-    def _is_in_flight(self, node: int) -> bool:
-        """A running function and its cells look as if native code held them. The checker's own are no holders."""
+    def _is_in_flight(self, node: int, own_locals: set[int]) -> bool:
+        """A running function, its cells and on 3.10 its locals look as if native code held them."""
         item = self._forest.objects[node]
         is_own = type(item) is types.FunctionType and str(item.__module__).startswith("leakcheck.")
-        return self._forest.parents[node] < 0 and (is_own or type(item) is types.CellType)
+        is_own = is_own or type(item) is types.CellType or id(item) in own_locals
+        return is_own and self._forest.parents[node] < 0 and self._chains.is_native(node)
 
     def holder_of(self, node: int) -> int:
         """Return the nearest picked node at or above `node`, or -1."""
@@ -299,6 +302,13 @@ class BranchPicker(Own):
                 )
                 found += [self._chains.chain(self._way_down(child)[-1]) for child in others]
         return tuple(found)
+
+
+def _own_locals() -> set[int]:
+    frames = (
+        frame for frame in outward(sys._getframe(1)) if module_of(frame).startswith("leakcheck.engine.")
+    )
+    return {id(safe_read.unwrap_cell(value)) for frame in frames for value in local_variables(frame).values()}
 
 
 def _is_a_record(item: object) -> bool:

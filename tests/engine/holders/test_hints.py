@@ -23,7 +23,12 @@ def test_following_each_hint_stops_the_growth(python, memory):
     def works(hint, advice, rates, retained):
         leaking, *mended = rates
         is_told = all(words in hint for words in advice) and "numpy()" not in hint
-        return is_told and leaking > LEAK and max(mended) < leaking / 10 and retained > leaking / 2
+        return (
+            is_told
+            and leaking > LEAK
+            and max(mended) < leaking / 10
+            and retained > leaking * true_heap.least_share_of_a_graph()
+        )
 
     cases = json.loads(done.stdout)
     assert cases

@@ -280,7 +280,8 @@ def test_census_and_why_alive(app):
     del garbage
     report = census()
     assert str(report).startswith("this process has ")
-    assert str(report).splitlines()[2:5] == [
+    (own,) = (part for part in str(report).split("\n\n") if part.startswith("live 643afeec"))
+    assert own.splitlines()[:3] == [
         "live 643afeec: 1 tensor, 1 variable, 1.0 MiB retained",
         "  app.KEPT                   list of 2",
         "    [0]                      EagerTensor float32[512,512] on CPU:0",
