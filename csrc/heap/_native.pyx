@@ -471,6 +471,24 @@ cdef class Scales:
         return 0
 
 
+cdef extern from "Python.h":
+    bint is_exact_tuple "PyTuple_CheckExact"(PyObject*)
+    Py_ssize_t references_to "Py_REFCNT"(PyObject*)
+    Py_ssize_t tuple_size "PyTuple_GET_SIZE"(PyObject*)
+    PyObject* tuple_item "PyTuple_GET_ITEM"(PyObject*, Py_ssize_t)
+
+
+cdef bint may_be_unfinished(PyObject* item, bint program_runs):
+    """`tuple(generator)` resizes its result, and raises SystemError if anything else refers to it by then."""
+    if not is_exact_tuple(item) or references_to(item) != 1 or tuple_size(item) == 0:
+        return False
+    return program_runs or tuple_item(item, tuple_size(item) - 1) == NULL
+
+
+cdef tuple items_so_far(PyObject* item):
+    return tuple([<object>tuple_item(item, n) for n in range(tuple_size(item)) if tuple_item(item, n) != NULL])
+
+
 def search(
     int scope,
     targets,
@@ -528,7 +546,10 @@ def search(
             PyGC_Enable()
     # Take the references before anything below can run a collection.
     for index in range(nodes.size()):
-        as_list(objects).append(<object>nodes[index].object)
+        if nodes[index].parent < 0 and may_be_unfinished(nodes[index].object, frames_in_order):
+            as_list(objects).append(items_so_far(nodes[index].object))
+        else:
+            as_list(objects).append(<object>nodes[index].object)
     return (
         [nodes[index].parent for index in range(nodes.size())],
         [nodes[index].level for index in range(nodes.size())],

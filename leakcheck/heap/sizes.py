@@ -2,7 +2,9 @@
 
 import array
 import collections
+import functools
 import io
+import itertools
 import types
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -12,6 +14,7 @@ from leakcheck.heap.checker_refs import Objects, Own
 from leakcheck.heap.collector import array_type, when_idle
 from leakcheck.heap.marks import Mark
 from leakcheck.heap.search import Forest, Level, Query, Scope, search
+from leakcheck.unpatched import gc
 
 HeapImage = _native.HeapImage
 
@@ -80,6 +83,20 @@ def adopt_garbage(mark: Mark, spared: tuple[type, ...]) -> bool:
     """
     watermark = mark.watermark
     return watermark is not None and bool(when_idle(lambda: watermark.adopt_garbage(spared, _NEVER_FREED)))
+
+
+def all_garbage(hidden: list[Any]) -> Objects:
+    """Return what a full collection would free.
+
+    The list of all objects is made, used and dropped within one call into C. If another thread ran meanwhile, a
+    tuple that it is building would have a second reference, and CPython would raise SystemError there.
+    """
+    found = Objects()
+    pick = functools.partial(
+        _native.garbage_among, found=found, array_type=array_type(), barriers=[], hidden=hidden
+    )
+    next(map(pick, map(Objects, itertools.starmap(gc.get_objects, [()]))))
+    return found
 
 
 class NativeSizes(NamedTuple):

@@ -1,11 +1,9 @@
 """Weighs the garbage that waits for a full collection, without collecting it."""
 
-from leakcheck.heap.checker_refs import Objects
-from leakcheck.heap.sizes import freed_by, garbage_among
+from leakcheck.heap.sizes import all_garbage, freed_by
 from leakcheck.reports.model import Finding, fingerprint_of
 from leakcheck.tf import hidden_members
 from leakcheck.tf.host import NativeCounter, native_types
-from leakcheck.unpatched import gc
 
 _HOLDER = "<garbage in cycles>"
 _HINT = "Only a full garbage collection frees it. Call gc.collect() now and then, or break the cycles."
@@ -13,7 +11,7 @@ _HINT = "Only a full garbage collection frees it. Call gc.collect() now and then
 
 def garbage_bytes() -> int:
     """It costs about as much as a search of the heap."""
-    garbage = garbage_among(Objects(gc.get_objects()), hidden_members())
+    garbage = all_garbage(hidden_members())
     (freed,) = freed_by([garbage], [], hidden_members(), native_types())
     return freed.nbytes + (NativeCounter().weigh(freed.natives).nbytes if freed.natives else 0)
 

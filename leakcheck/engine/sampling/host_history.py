@@ -21,7 +21,7 @@ from leakcheck.tf.host import has_data_buffer
 
 _SAMPLE_EVERY = 2**18  # bytes; at this interval the hooks' cost is that of passing calls on
 _LEAST_IN_USER_CODE, _LEAST_IN_LIBRARIES = 2**9, 2**12  # the first is less than a scalar tensor takes
-_STILL = 2**16  # a heap that has moved by less than this has nothing new to weigh
+_STILL = 2**21  # the temporaries of a step move the heap by about this much
 _UNPLACED = (
     2**22
 )  # the whole heap is weighed once this much has been gained that the user's code does not hold
@@ -99,21 +99,23 @@ class HostHistory(Own):
             track.add(moment, value)
         self._read_hooks(moment)
         near, whole = self._near, self._whole
-        is_early = len(near.moments) <= MIN_SAMPLES
+        is_early = self._is_exact or len(near.moments) <= MIN_SAMPLES
         if is_early or is_last or has_new_tensors or near.has_gained or abs(level - near.level) >= _STILL:
             self._weigh(near, moment)
             near.level = level
         else:
             self._carry(near, moment)
-        unplaced = level - self._placed()
+        unplaced = (self.latest.total() if self.origins else level) - self._placed()
         if len(self.heap.values) == 1:
             whole.level = unplaced
         if self._is_exact and self.origins is not None:
             self._weigh_whole_if_moved(moment)
         elif self._is_exact or self._is_whole_due(moment, unplaced, is_last):
+            has_grown = unplaced - whole.level >= _UNPLACED and bool(whole.moments or is_last)
+            if has_grown and not self._is_exact:
+                self.garbage.add(moment, garbage_bytes())
             if whole.moments or not is_last:
                 self._weigh(whole, moment)
-            self.garbage.add(moment, 0 if self._is_exact else garbage_bytes())
             whole.level = unplaced
             self.has_data_buffer = self.has_data_buffer or has_data_buffer()
         if is_last and not self._is_exact:
@@ -162,7 +164,7 @@ class HostHistory(Own):
         caches = (
             nbytes
             for o, nbytes in self.latest.items()
-            if o.cause.role == "cache" and not o.cause.goes_with_graphs
+            if o.cause.role in ("cache", "drip") and not o.cause.goes_with_graphs
         )
         return held + sum(caches)
 
@@ -173,7 +175,9 @@ class HostHistory(Own):
         rising = (
             each for each in self.holders.values() if not each.in_user_code and each.holder.gain >= _SMALL
         )
-        needs_samples = any(not each.holder.is_new and len(whole.moments) <= SURE_RISES for each in rising)
+        needs_samples = any(
+            not (each.holder.is_new or each.idle) and len(whole.moments) <= SURE_RISES for each in rising
+        )
         is_time = is_last or needs_samples or moment.clock >= _FULL_FACTOR * whole.moments[-1].clock
         return is_time and (needs_samples or abs(unplaced - whole.level) >= _UNPLACED)
 
@@ -206,7 +210,7 @@ class HostHistory(Own):
         self._note(found, scope, moment)
         scope.image, scope.has_gained = (
             weighing.image,
-            any(h.gain > 0 and not h.is_new for h in found.values()),
+            any(h.gain >= least and not h.is_new for h in found.values()),
         )
         scope.moments.append(moment)
 

@@ -108,7 +108,7 @@ class Sampler(Own):
         started = time.thread_time()
         self._phases.note(moment)
         counts = self._history.objects.values
-        self._host.add(moment, has_new_tensors=counts[-1:] > counts[-2:-1], is_last=is_last)
+        self._host.add(moment, has_new_tensors=counts[-1:] > [max(counts[:-1], default=0)], is_last=is_last)
         types = tracked().sampled
         everything = collector.instances(types + tracked().composites)
         objects = Objects(item for item in everything if issubclass(type(item), types))
