@@ -1,3 +1,5 @@
+import pytest
+
 from support import fake_gpu
 
 RUN = "import sys; from leakcheck.cli.doctor import main; sys.exit(main(sys.argv[1:]))"
@@ -7,6 +9,7 @@ def lines(result):
     return [" ".join(line.split()) for line in result.stdout.splitlines()]
 
 
+@pytest.mark.slow
 def test_with_no_gpu_each_gap_has_its_fix(python, tmp_path):
     env = {"PATH": str(tmp_path), "CUDA_VISIBLE_DEVICES": "", "LEAKCHECK_READER": "public"}
     result = python("-m", "leakcheck", "doctor", env=env)

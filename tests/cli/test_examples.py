@@ -8,6 +8,7 @@ REGISTRY = "tensorflow.python.framework.ops.gradient_registry"
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="the allocator hooks need Linux")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "holder", "hint"),
     [
@@ -25,6 +26,7 @@ def test_each_leak_is_found_and_its_fix_is_clean(report, name, holder, hint):
     )
 
 
+@pytest.mark.slow
 def test_swish_models_stay_in_the_gradient_registry(report):
     swish = report(EXAMPLES / "swish_search.py", "--trials", "6")
     assert swish.returncode == 0, swish.stdout + swish.stderr
@@ -33,6 +35,7 @@ def test_swish_models_stay_in_the_gradient_registry(report):
     assert "x * tf.sigmoid(x)" in finding.hint and finding.count >= 6
 
 
+@pytest.mark.slow
 def test_swish_written_as_plain_ops_leaves_nothing(report, python):
     version = python("-c", "import tensorflow; print(tensorflow.__version__)").stdout
     if int(version.split(".")[1]) < 22:

@@ -7,6 +7,7 @@ import pytest
 from leakcheck.reports.model import Rate
 
 
+@pytest.mark.slow
 def test_a_function_gets_its_rate_sites_and_series_per_call(report, write):
     write(
         "pkg/steps.py",
@@ -107,6 +108,7 @@ def test_a_suites_report_names_the_tests_and_keeps_their_text_as_text(report, wr
     assert r"""['<b>\"\\n\\x""" in (tmp_path / "a.dot").read_text()
 
 
+@pytest.mark.slow
 def test_a_call_that_fails_is_not_counted_into_the_one_before(report, write):
     write(
         "steps.py",

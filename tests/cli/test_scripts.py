@@ -82,6 +82,7 @@ def test_a_local_that_grows_is_found_however_the_script_ends(report, script, end
     assert "7654321" not in result.stdout
 
 
+@pytest.mark.slow
 def test_running_out_of_device_memory_gives_the_report(report, write):
     write(
         "train.py",
@@ -165,6 +166,7 @@ def test_a_script_too_short_to_judge_says_so_and_can_fail_for_it(report, write):
     assert "telling growth takes 5" in result.report.unmeasured[0].reason
 
 
+@pytest.mark.slow
 def test_creation_sites_wait_for_the_scripts_own_import(write, tmp_path):
     write(
         "train.py",

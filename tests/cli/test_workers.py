@@ -55,6 +55,7 @@ def failing(report):
     return [(finding.process, finding.holder) for finding in report.failures]
 
 
+@pytest.mark.slow
 def test_a_spawned_worker_of_a_parent_without_tensorflow_is_blamed(cold, script):
     name = script("""
         if __name__ == "__main__":
@@ -115,6 +116,7 @@ def test_a_grandchild_that_still_runs_at_the_end_is_asked_for_its_report(report,
     assert result.stdout.startswith("5\n")
 
 
+@pytest.mark.slow
 def test_a_killed_worker_leaves_its_finding(report, script):
     name = script("""
         def job():

@@ -85,6 +85,7 @@ def test_leaves_a_process(): subprocess.Popen(["sleep", "600"])
     assert "2 failed, 6 passed, 3 errors" in run.stdout
 
 
+@pytest.mark.slow
 def test_a_time_out_says_where_the_test_was(runs, write):
     write("conftest.py", RECORDER)
     write(

@@ -212,6 +212,7 @@ def test_caps_on_a_gpu_under_tf_test_main(runs, write, python):
     assert "20.0 MiB did not take effect on GPU:0: not even 19.0 MiB fits there" in output
 
 
+@pytest.mark.slow
 def test_leak_checks_report_the_same_from_a_child_of_an_xdist_worker(runs, write, python):
     write(
         "test_it.py",
@@ -243,6 +244,7 @@ def test_ordinary_clean(): work()
     assert [finding.holder for finding in in_place] == ["test_it.CACHE", "test_it.HISTORY"]
 
 
+@pytest.mark.slow
 def test_a_main_script_is_the_same_in_a_child(runs, write, python):
     script = write(
         "script.py",

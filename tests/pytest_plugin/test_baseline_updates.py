@@ -56,6 +56,7 @@ def entries(path):
     return {entry["holder"]: entry["tests"] for entry in json.loads(path.read_text())["entries"]}
 
 
+@pytest.mark.slow
 def test_hidden_tests_keep_their_entries_and_fixed_or_deleted_ones_do_not(session, write, tmp_path):
     leaks = "import app\ndef test_it(): app.leak()\n"
     write("conftest.py", CONFTEST)

@@ -49,6 +49,7 @@ To accept this: ignore="app.KEPT*"
 leak 31a271fa: 1 tensor, 8 B"""
 
 
+@pytest.mark.slow
 def test_the_summary_and_json_are_the_same_in_any_order_and_under_xdist(session, write):
     write("test_suite.py", SUITE)
     serial = session("--leakcheck", "-W", "ignore")
@@ -182,6 +183,7 @@ def test_new():
 """
 
 
+@pytest.mark.slow
 def test_the_life_of_a_baseline(session, write, tmp_path):
     write("test_old.py", BASELINED)
     path, use = tmp_path / "baseline.json", ["--leakcheck", "--leakcheck-baseline=baseline.json"]

@@ -275,6 +275,7 @@ def run(session, write):
     return run_file
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [[], ["--leakcheck"]])
 def test_a_patch_is_exempt_if_it_will_be_undone(run, flags):
     assert len(run(PATCHES, "-W", "error::UserWarning", *flags).outcomes) == 19

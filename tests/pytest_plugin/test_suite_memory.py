@@ -187,6 +187,7 @@ def test_later():
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("test", "flags"),
     [

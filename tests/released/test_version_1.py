@@ -82,6 +82,7 @@ def test_an_import_keeps_its_fingerprint(python, write):
     assert "first-use ba887f51" in python("-c", code, cwd=path.parent).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("function", "fingerprint"), [("host", "eb642737"), ("device", "fdeb4fb3")])
 def test_levels_of_a_long_run_stay_excused(function, fingerprint, python, write):
     """These are the fingerprints of "process memory" and "CPU:0"."""

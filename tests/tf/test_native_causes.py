@@ -97,6 +97,7 @@ def test_new_attributes_and_queues():
     assert_level(lambda: (queue.enqueue(x), queue.dequeue()))
 
 
+@pytest.mark.slow
 @own_runtime(**DEFAULT_ALLOCATOR)
 def test_pipelines_of_new_shapes():
     import keras
@@ -212,6 +213,7 @@ def without_onednn():
     assert pooled_bytes() == 0
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="oneDNN is for x86-64")
 @pytest.mark.parametrize(("body", "setting"), [(with_onednn, "1"), (without_onednn, "0")])
 def test_onednn_and_its_pool(body, setting):

@@ -30,6 +30,7 @@ def test_steady_growth_is_confirmed_and_the_report_names_the_reader():
     assert_no_device_growth(ignore="test_public_reader.KEPT*")(lambda: KEPT.append(noise()))()
 
 
+@pytest.mark.slow
 @public
 def test_rounding_fails_no_clean_test_and_hides_no_steady_growth():
     def reassign():

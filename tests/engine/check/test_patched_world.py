@@ -66,6 +66,7 @@ def verdicts():
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("patch", ["mocks", "frozen", "fake_files"])
 def test_checks_that_are_first_used_under_a_patch(patch, python):
     code = f"with {patch}(): verdicts()\nverdicts()\nwith {patch}(): verdicts()\nprint(sorted(CALLED))"

@@ -13,6 +13,7 @@ SUPPORT = Path(true_heap.__file__).parent
 LEAK = 200_000  # bytes a call; every case keeps more
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not true_heap.IS_READABLE, reason="it needs glibc")
 @pytest.mark.parametrize("memory", ["heap", "device"])
 def test_following_each_hint_stops_the_growth(python, memory):

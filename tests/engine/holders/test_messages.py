@@ -246,6 +246,7 @@ def test_values_never_show_and_keys_stay_text(app):
     assert "31337" not in text
 
 
+@pytest.mark.slow
 def test_the_text_is_bounded(app):
     def leak():
         app.KEPT.extend(tf.constant([n]) for n in range(100_000))

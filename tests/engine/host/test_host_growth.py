@@ -137,6 +137,7 @@ def test_kept_functions_are_one_finding_and_retracing_shows_its_arguments():
     assert (finding.holder, finding.notes[0][:12]) == (f"{__name__}.STATE.step", "Traced for (")
 
 
+@pytest.mark.slow
 @own_runtime(TF_CPU_ALLOCATOR_USE_BFC=None, LEAKCHECK_HOOKS="off")
 def test_without_hooks_totals_and_python_holders_work_and_the_report_says_what_is_missing():
     report = caught(check(lambda: KEPT.append(array())))

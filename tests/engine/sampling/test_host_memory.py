@@ -80,6 +80,7 @@ def test_loading_emptying_filling_and_bounded_buffers_pass():
     assert "while load() was running" in notes["KEPT"] and "maxlen=500" in notes["recent"]
 
 
+@pytest.mark.slow
 @on_linux
 @in_a_process
 def test_a_native_cause_is_named_with_hooks_and_not_measured_without():
@@ -96,6 +97,7 @@ def test_a_native_cause_is_named_with_hooks_and_not_measured_without():
     assert not report.failed and "Pass host=True" in report.unmeasured[0].reason
 
 
+@pytest.mark.slow
 @on_linux
 @in_a_process
 def test_growth_that_nothing_explains_is_not_measured_and_a_filling_dataset_cache_is_no_leak():

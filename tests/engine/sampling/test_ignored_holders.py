@@ -8,6 +8,7 @@ import leakcheck
 ACCEPTED, SECOND = [], []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("second", [None, "near", "in a library"])
 def test_an_ignored_holder_does_not_hide_a_second_one(monkeypatch, second):
     monkeypatch.setattr(pickle, "far", [], raising=False)

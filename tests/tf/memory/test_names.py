@@ -75,6 +75,7 @@ def test_preparing_imports_no_tensorflow_and_asks_only_for_the_cpu():
     subprocess.run([sys.executable, "-c", code], env=env, check=True)
 
 
+@pytest.mark.slow
 def test_a_test_may_be_the_first_to_import_tensorflow():
     code = """if True:
         import sys
