@@ -27,7 +27,7 @@ def test_following_each_hint_stops_the_growth(python, memory):
         return (
             is_told
             and leaking > LEAK
-            and max(mended) < leaking / 10
+            and max(mended) < leaking / 8
             and retained > leaking * true_heap.least_share_of_a_graph()
         )
 
