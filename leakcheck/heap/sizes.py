@@ -93,7 +93,7 @@ def all_garbage(hidden: list[Any]) -> Objects:
     """
     found = Objects()
     pick = functools.partial(
-        _native.garbage_among, found=found, array_type=array_type(), barriers=[], hidden=hidden
+        _native.garbage_among, found=found, array_type=array_type(), barriers=_OURS, hidden=hidden
     )
     next(map(pick, map(Objects, itertools.starmap(gc.get_objects, [()]))))
     return found

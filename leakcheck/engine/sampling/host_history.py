@@ -125,7 +125,7 @@ class HostHistory(Own):
         """With every block recorded, the hooks show whether any object outside the user's code is new."""
         whole = self._whole
         objects = sum(nbytes for origin, nbytes in self.latest.items() if origin.cause.is_of_objects)
-        unplaced = objects - sum(each.track.values[-1] for each in self.holders.values() if each.in_user_code)
+        unplaced = objects - self._held_by_user_code()
         if whole.moments and abs(unplaced - whole.level) < _LEAST_IN_LIBRARIES:
             self._carry(whole, moment)
         else:
@@ -160,13 +160,15 @@ class HostHistory(Own):
 
     def _placed(self) -> int:
         """Return the bytes that the user's holders have, and those that no Python holder can."""
-        held = sum(each.track.values[-1] for each in self.holders.values() if each.in_user_code)
         caches = (
             nbytes
             for o, nbytes in self.latest.items()
             if o.cause.role in ("cache", "drip") and not o.cause.goes_with_graphs
         )
-        return held + sum(caches)
+        return self._held_by_user_code() + sum(caches)
+
+    def _held_by_user_code(self) -> int:
+        return sum(each.track.values[-1] for each in self.holders.values() if each.in_user_code)
 
     def _is_whole_due(self, moment: Moment, unplaced: int, is_last: bool) -> bool:
         whole = self._whole
