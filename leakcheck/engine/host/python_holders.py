@@ -47,10 +47,6 @@ class PythonHolder:
     by_label: Counter[int] = field(default_factory=Counter)
     """The bytes of the recorded blocks that its objects claim."""
 
-    @property
-    def fails(self) -> bool:
-        return self.finding.kind == "leak" and not (self.is_exempt or self.is_ignored)
-
     def after_one_run(self) -> Finding:
         """Return its finding where nothing shows whether it goes on growing. A library's is then not a leak."""
         finding = replace(self.finding, nbytes=min(self.gain, self.fresh))
