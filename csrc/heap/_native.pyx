@@ -133,8 +133,10 @@ cdef extern from "release.h" namespace "leakcheck":
 
 
 cdef extern from "weighing.h" namespace "leakcheck":
+    cdef cppclass AddressSet:
+        bint has(const void*)
     cdef cppclass CHeapImage "leakcheck::HeapImage":
-        pass
+        AddressSet objects
     cdef struct Block:
         pass
     cdef struct Branch:
@@ -421,6 +423,9 @@ def garbage_among(objects, found, *, array_type, list barriers, list hidden):
 
 cdef class HeapImage:
     cdef CHeapImage image
+
+    def __contains__(self, item):
+        return self.image.objects.has(<PyObject*>item)
 
 
 @cython.no_gc  # or a search would take it for a holder of its own lists

@@ -83,6 +83,9 @@ def garbage_among(
 class HeapImage:
     """Where the objects were, and how heavy the larger branches. It keeps none of them alive."""
 
+    def __contains__(self, item: object) -> bool:
+        """Whether an object was at the address of `item`."""
+
 @final
 class Scales:
     """Makes a search weigh all that it reaches, and return the branches that gained; see weighing.h."""

@@ -55,6 +55,11 @@ def collect(generation: int = 2) -> int:
     return when_idle(attempt)
 
 
+def full_collections() -> int:
+    """Return how many have run in this process."""
+    return int(gc.get_stats()[-1]["collections"])
+
+
 def undisturbed(work: Callable[[], _T]) -> _T:
     """Call `work` with no automatic collection. Many short-lived objects would otherwise bring on a full one.
 

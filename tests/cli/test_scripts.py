@@ -216,3 +216,46 @@ def test_a_local_is_followed_through_methods_and_past_the_end_of_main(report, sc
     assert leak.holder.endswith(">.outputs")
     assert leak.hint.startswith("Keep only the number")
     assert [series.trend for series in result.report.series if series.name == "objects"] == ["growing"]
+
+
+BLOCKS = """
+    import ctypes, gc
+    new, delete = (ctypes.CDLL("libstdc++.so.6")[name] for name in ("_Znwm", "_ZdlPv"))
+    new.restype, delete.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
+    gc.collect()
+    gc.disable()
+
+    class Blocks:
+        def __init__(self):
+            self.me, self.last = self, None
+        def add(self):
+            ctypes.memset(block := new(2**18), 1, 2**18)
+            ctypes.c_void_p.from_address(block).value, self.last = self.last, block
+        def __del__(self):
+            while block := self.last:
+                self.last = ctypes.c_void_p.from_address(block).value
+                delete(block)
+
+    def main(is_kept, collects):
+        blocks = Blocks()
+        for step in steps():
+            tf.ones([4]) * 2
+            (blocks if is_kept else Blocks()).add()
+            if step in collects:
+                gc.collect()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the allocator hooks need Linux")
+@pytest.mark.parametrize(
+    ("call", "leaks"),
+    [
+        ("main(False, [])", False),
+        ("main(False, [249])", False),
+        ("main(True, [])", True),
+        ("main(True, [100, 200]); gc.collect()", True),
+    ],
+)
+def test_native_blocks_that_garbage_keeps_are_no_leak_but_those_of_a_local_are(report, script, call, leaks):
+    result = report(script(f"{BLOCKS}\n    {call}"))
+    assert [f.holder.startswith("<native") for f in result.report.failures] == [True] * leaks, result.stdout

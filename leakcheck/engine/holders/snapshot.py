@@ -58,6 +58,8 @@ class Holding(NamedTuple):
     """A sentence, if its container stops at a known size."""
     is_made_by_each_call: bool = False
     """Whether it is a local model or dataset, or a local of a library, and not a tensor that is added to."""
+    is_known: bool = False
+    """Whether its chain and hint are those of a known holder, such as a model's optimizer."""
 
 
 class _Part(NamedTuple):
@@ -233,7 +235,9 @@ def _holding(
     chain_ends = [(group, end, nodes) for group in groups for end, nodes in group.chain_ends.items()]
     fresh = [entry for entry in chain_ends if any(objects[node] not in seen for node in entry[2])]
     growable = [(group, node, list[int]()) for group in groups for node in group.targets() if node in ops]
-    group, end, nodes = (fresh or growable or chain_ends)[-1]
+    # A model that one sample met half built looks long-lived in the next, but its slots are not what piles up.
+    unknown = [entry for entry in fresh if entry[0].row is None]
+    group, end, nodes = (unknown or fresh or growable or chain_ends)[-1]
     example = replace(group, chain_ends={end: nodes})
     told = FindingBuilder(warmed=True).finding(found, example, end)
     mark = found.chains.mark(end, group.holder_node) if group.holder_node != end else {}
@@ -247,4 +251,5 @@ def _holding(
         in_user_code,
         bound_of(found.chains, group.holder_node),
         is_local,
+        group.row is not None,
     )

@@ -1,6 +1,10 @@
-"""Weighs the garbage that waits for a full collection, without collecting it."""
+"""The garbage that waits for a full collection: how much there is, and freeing a part of it."""
 
-from leakcheck.heap.sizes import all_garbage, freed_by
+from collections.abc import Collection
+
+from leakcheck.heap import collector
+from leakcheck.heap.checker_refs import Objects
+from leakcheck.heap.sizes import HeapImage, all_garbage, freed_by
 from leakcheck.reports.model import Finding, fingerprint_of
 from leakcheck.tf import hidden_members
 from leakcheck.tf.host import NativeCounter, native_types
@@ -14,6 +18,13 @@ def garbage_bytes() -> int:
     garbage = all_garbage(hidden_members())
     (freed,) = freed_by([garbage], [], hidden_members(), native_types())
     return freed.nbytes + (NativeCounter().weigh(freed.natives).nbytes if freed.natives else 0)
+
+
+def collect_sparing(images: Collection[HeapImage]) -> None:
+    """Free the garbage, except for what was in all of `images` and what that leads to."""
+    spared = all_garbage(hidden_members()) if images else Objects()
+    spared[:] = [item for item in spared if all(item in image for image in images)]
+    collector.collect()
 
 
 def garbage_finding(nbytes: int) -> Finding:

@@ -1,6 +1,7 @@
 """The samples of a long run, as plain numbers."""
 
 from bisect import bisect_left, bisect_right
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
@@ -80,6 +81,8 @@ class HolderHistory:
         self.count, self.nbytes, self.ops = Track(earlier), Track(earlier), Track(earlier)
         self.absences = 0
         self.is_gone = False
+        self._additions = Counter[bool]()
+        """The samples that found something new in it, by `Holding.is_known`."""
 
     def add(self, moment: Moment, holding: Holding | None, *, is_last: bool) -> None:
         self.is_gone = holding is None
@@ -93,13 +96,23 @@ class HolderHistory:
         self.count.add(moment, holding.finding.count if holding else 0)
         self.nbytes.add(moment, holding.finding.nbytes if holding else 0)
         self.ops.add(moment, holding.ops if holding else 0)
-        if holding and self.holding.is_fresh and not (holding.is_fresh or holding.ops > self.holding.ops):
-            told = self.holding.finding
-            finding = replace(
-                holding.finding, kind=told.kind, chain=told.chain, hint=told.hint, grows_at=told.grows_at
-            )
-            holding = holding._replace(finding=finding, is_fresh=True)
-        self.holding = holding or self.holding
+        if holding:
+            self._additions[holding.is_known] += holding.is_fresh
+            self.holding = holding if self._shows_what_is_added(holding) else self._told_as_before(holding)
+
+    def _shows_what_is_added(self, holding: Holding) -> bool:
+        """Whether its chain leads to something new, of the sort that is added most often."""
+        if not self.holding.is_fresh or holding.ops > self.holding.ops:
+            return True
+        is_usual = self._additions[holding.is_known] >= self._additions[not holding.is_known]
+        return holding.is_fresh and (is_usual or holding.is_known == self.holding.is_known)
+
+    def _told_as_before(self, holding: Holding) -> Holding:
+        told = self.holding.finding
+        finding = replace(
+            holding.finding, kind=told.kind, chain=told.chain, hint=told.hint, grows_at=told.grows_at
+        )
+        return holding._replace(finding=finding, is_fresh=True, is_known=self.holding.is_known)
 
     def _forget_absence(self) -> None:
         self.absences -= 1

@@ -1,10 +1,10 @@
 """The process's heap over a long run: what each Python holder and each native cause had in each sample."""
 
-from collections import Counter
+from collections import Counter, deque
 from dataclasses import dataclass
 
 from leakcheck.engine.holders.query import KnownQuery
-from leakcheck.engine.host.garbage import garbage_bytes
+from leakcheck.engine.host.garbage import collect_sparing, garbage_bytes
 from leakcheck.engine.host.native_causes import Origin, Origins
 from leakcheck.engine.host.python_holders import PythonHolder, weigh_holders
 from leakcheck.engine.options import Options
@@ -65,16 +65,18 @@ class HostHistory(Own):
         self.largest: dict[str, Counter[Origin]] = {}
         """Each cause's part of them, in the sample in which it had most."""
         self.resident, self.mapped, self.freed, self.heap = Track(), Track(), Track(), Track()
-        self.garbage = Track()
+        self.garbage, self.full_collections = Track(), Track()
         self.own = 0
         """How much process memory rose while samples were taken."""
-        self.collected = Counter[Origin]()
-        """What a collection freed of `latest`, before the last report."""
+        self.collected = Counter[str]()
+        """What a collection freed of each cause, before the last report."""
         self.origins: Origins | None = None
         self.why_no_hooks = ""
         self.has_data_buffer = False
         self._options, self._is_exact = options, is_exact
         self._recording: Recording | None = None
+        self._in_use = deque[HeapImage](maxlen=2)
+        """The user's objects in the last two weighings before the program began to end."""
         self._near, self._whole = _Weighings(user_code_only=True), _Weighings(user_code_only=False)
 
     def close(self) -> None:
@@ -95,6 +97,7 @@ class HostHistory(Own):
             (self.mapped, mapped_memory()),
             (self.heap, level),
             (self.freed, heap_free() or 0),
+            (self.full_collections, collector.full_collections()),
         ):
             track.add(moment, value)
         self._read_hooks(moment)
@@ -103,6 +106,8 @@ class HostHistory(Own):
         if is_early or is_last or has_new_tensors or near.has_gained or abs(level - near.level) >= _STILL:
             self._weigh(near, moment)
             near.level = level
+            if near.image is not None and not is_last and level >= max(self.heap.values[-2:]):
+                self._in_use.append(near.image)
         else:
             self._carry(near, moment)
         unplaced = (self.latest.total() if self.origins else level) - self._placed()
@@ -119,7 +124,7 @@ class HostHistory(Own):
             whole.level = unplaced
             self.has_data_buffer = self.has_data_buffer or has_data_buffer()
         if is_last and not self._is_exact:
-            self._collect_before_blaming()
+            self._collect_before_blaming(moment)
 
     def _weigh_whole_if_moved(self, moment: Moment) -> None:
         """With every block recorded, the hooks show whether any object outside the user's code is new."""
@@ -133,13 +138,19 @@ class HostHistory(Own):
             whole.level = unplaced
         self.has_data_buffer = self.has_data_buffer or has_data_buffer()
 
-    def _collect_before_blaming(self) -> None:
-        """Garbage can keep native blocks, as a closed figure does. Only freeing it shows which."""
+    def _collect_before_blaming(self, end: Moment) -> None:
+        """Garbage can keep native blocks, as a closed figure does. Only freeing it shows which.
+
+        The locals of main() are garbage too by now. They are spared, since they were in use while the blocks grew.
+        """
         self.collected = Counter()
-        has_grown = any(track.trend().name == "growing" for track in self.causes.values())
+        courses = (each for track in self.causes.values() for each in (track, track.without_end(end)))
+        has_grown = any(course.trend().name == "growing" for course in courses)
         if has_grown and self.origins is not None and self._recording is not None and self._recording.is_open:
-            collector.collect()
-            self.collected = self.latest - self.origins.totals(self._recording.levels().items())
+            collect_sparing(self._in_use)
+            freed = self.latest - self.origins.totals(self._recording.levels().items())
+            for origin, nbytes in freed.items():
+                self.collected[origin.cause.holder] += nbytes
 
     def _read_hooks(self, moment: Moment) -> None:
         if self._recording is None and self._options.host and not self.why_no_hooks:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from leakcheck.engine.host import account
 from leakcheck.engine.host.garbage import garbage_finding
@@ -65,8 +66,11 @@ class HostRunVerdict:
         self._span = max(moments[-1].shown - moments[0].shown, 1e-9)
         self.findings: list[Finding] = []
         self.series: list[Series] = []
+        self._collected = Counter({name: self._kept_by_garbage(name) for name in self._causes})
         self._garbage = max(history.garbage.values, default=0) + sum(
-            nbytes for origin, nbytes in history.collected.items() if origin.cause.role == "native"
+            self._collected[name]
+            for name, parts in history.largest.items()
+            if any(origin.cause.role == "native" for origin in parts)
         )
         self._explained = self._garbage / self._span
         """The bytes for each step of the axis that have a name."""
@@ -84,6 +88,20 @@ class HostRunVerdict:
                 self._add_stopped(held, course)
         for cause in native:
             self._add_cause(cause)
+
+    def _kept_by_garbage(self, cause: str) -> int:
+        """Return what a collection freed of a cause at the end: ours, or one that came by itself just before.
+
+        What outlived an earlier collection was in use, and became garbage only as the program ended.
+        """
+        course, collections = self._causes[cause], self._history.full_collections
+        moments, values = course.track.moments, course.track.values
+        for before, after, value in zip(moments, moments[1:], map(min, pairwise(values)), strict=False):
+            if collections.at(after) > collections.at(before) and 2 * (value - values[0]) > course.gain > 0:
+                return 0
+        has_run = collections.values[-1] > collections.at(moments[-1])
+        fall = max(values[-1] - self._history.causes[cause].values[-1], 0)
+        return self._history.collected[cause] + fall * has_run
 
     def _lasting_growth(self, cause: str) -> int:
         """Objects that no holder keeps count only if they are still there, and are not a step's temporaries."""
@@ -108,9 +126,7 @@ class HostRunVerdict:
             return [], Counter()
         more = origins.give_to_holders(amounts, [(held.holder, gain) for held, gain in holders])
         give_to_objects(amounts, max(self._history.garbage.values, default=0))
-        freed = Counter[str]()
-        for origin, nbytes in self._history.collected.items():
-            freed[origin.cause.holder] += nbytes
+        freed = self._collected.copy()
         for origin, nbytes in (+amounts).most_common():
             taken = min(nbytes, int(_SLACK * freed[origin.cause.holder]))
             amounts[origin] -= taken

@@ -30,3 +30,15 @@ def test_a_holder_that_goes_as_the_program_ends_still_grew(steps, trend):
         history.add(Moment(step, step), holdings, {}, is_full_search=True, is_last=step == 40)
     history.holders[holder].end_with_program(Moment(40, 40))
     assert history.holders[holder].leading()[1].name == trend
+
+
+@pytest.mark.parametrize(
+    ("additions", "hint"), [("mmmmo", "m"), ("momom", "m"), ("moooo", "o"), ("oom", "o")]
+)
+def test_the_hint_is_for_what_is_added_most_often(additions, hint):
+    history, holder = History(), Holder("trials", ignored=False)
+    for step, added in enumerate(additions):  # a model, or the slots of its optimizer
+        holding = Holding(finding("trials", count=step, hint=added), 0, True, True, is_known=added == "o")
+        history.add(Moment(step, step), {holder: holding}, {}, is_full_search=True, is_last=False)
+    told = history.holders[holder].holding.finding
+    assert (told.hint, told.count) == (hint, len(additions) - 1)
