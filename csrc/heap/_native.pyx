@@ -133,10 +133,10 @@ cdef extern from "release.h" namespace "leakcheck":
 
 
 cdef extern from "weighing.h" namespace "leakcheck":
-    cdef cppclass AddressSet:
-        bint has(const void*)
+    cdef cppclass ObjectSet:
+        bint has(PyObject*)
     cdef cppclass CHeapImage "leakcheck::HeapImage":
-        AddressSet objects
+        ObjectSet objects
     cdef struct Block:
         pass
     cdef struct Branch:

@@ -19,6 +19,19 @@ void add_grains(uint32_t& grains, uint64_t more)
 
 }  // namespace
 
+const HeapImage::Branch* HeapImage::branch_at(const void* address) const
+{
+    auto* found = std::lower_bound(branches.begin(), branches.end(), address, [](auto& b, auto a) { return b.address < a; });
+    return found != branches.end() && found->address == address ? found : nullptr;
+}
+
+// Whether the earlier image has the object. A large string or array is not the small one that had its address.
+bool Weighing::is_old(PyObject* object, size_t nbytes) const
+{
+    return earlier_->objects.has(object)
+           && (nbytes < OWN_NODE || Graph::is_container(object) || earlier_->branch_at(object));
+}
+
 void Weighing::set_blocks(const Block* blocks, size_t count)
 {
     blocks_ = blocks;
@@ -66,7 +79,7 @@ uint64_t Weighing::claim_blocks(PyObject* object, NodeId owner, size_t& nbytes)
 void Weighing::add_object(PyObject* object, size_t nbytes, NodeId owner)
 {
     uint64_t recorded = blocks_ ? claim_blocks(object, owner, nbytes) : nbytes;
-    uint64_t fresh = !earlier_ ? recorded : earlier_->objects.has(object) ? 0 : nbytes;
+    uint64_t fresh = !earlier_ ? recorded : is_old(object, nbytes) ? 0 : nbytes;
     add_grains(weights_[owner].total, nbytes / GRAIN);
     add_grains(weights_[owner].fresh, (fresh + GRAIN - 1) / GRAIN);
 }
@@ -120,13 +133,11 @@ void Weighing::weigh_all()
 
 uint64_t Weighing::earlier_bytes(NodeId id)
 {
-    const void* address = graph_[id].object;
-    if (!earlier_ || !earlier_->objects.has(address)) {
+    PyObject* object = graph_[id].object;
+    if (!earlier_ || !earlier_->objects.has(object)) {
         return 0;
     }
-    const Buffer<HeapImage::Branch>& branches = earlier_->branches;
-    auto* found = std::lower_bound(branches.begin(), branches.end(), address, [](auto& b, auto a) { return b.address < a; });
-    if (found != branches.end() && found->address == address) {
+    if (const HeapImage::Branch* found = earlier_->branch_at(object)) {
         return found->nbytes;
     }
     return std::min((weights_[id].total - weights_[id].fresh) * GRAIN, REMEMBERED);
@@ -187,7 +198,7 @@ std::vector<Branch> Weighing::run(uint64_t least)
             continue;
         }
         nearest[id] = static_cast<int32_t>(branches.size());
-        bool is_new = earlier_ && !earlier_->objects.has(node.object);
+        bool is_new = earlier_ && !is_old(node.object, sizes_.of(node.object));
         PathNode path{node.object, node.parent ? nearest[node.parent] : -1, node.level, false, is_new, node.found,
                       node.excess()};
         branches.push_back(

@@ -84,7 +84,7 @@ class HeapImage:
     """Where the objects were, and how heavy the larger branches. It keeps none of them alive."""
 
     def __contains__(self, item: object) -> bool:
-        """Whether an object was at the address of `item`."""
+        """Whether an object of its type was at the address of `item`."""
 
 @final
 class Scales:
