@@ -160,6 +160,10 @@ class Recorder:
             for owner, name in [(Check, "__init__"), (Checker, "_conclude"), (FixtureCheck, "judge")]:
                 setattr(owner, name, self._timed(getattr(owner, name)))
 
+    def pytest_collection_modifyitems(self, items):
+        """The setUp of tf.test.TestCase empties the kernel cache, so only the last test can leave kernels behind."""
+        items.sort(key=lambda item: self.plants.get(item.nodeid) == "<kernel cache>")
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self):
         self.at_end = time.process_time(), _peak()

@@ -53,6 +53,7 @@ std::uint64_t Ledger::interval() const {
 }
 
 void Ledger::begin_epoch() {
+  sites.is_sampled = interval() > 0;
   std::list<Epoch> next(1);
   next.back().position = next.begin();
   for (const auto& account : accounts_) next.back().shares.push_back({account, account->label});

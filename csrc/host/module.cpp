@@ -57,17 +57,15 @@ py::tuple describe_site(const Recording& recording, std::uint32_t id) {
 py::list totals(std::string_view packed, std::optional<std::string_view> claimed) {
   const std::size_t count = packed.size() / sizeof(PackedBlock);
   if (claimed && claimed->size() != count) throw py::value_error("claimed must have one byte for each block");
-  std::map<std::pair<std::uint32_t, std::uint32_t>, std::pair<std::uint64_t, std::uint64_t>> sums;
+  std::map<std::pair<std::uint32_t, std::uint32_t>, std::uint64_t> sums;
   for (std::size_t index = 0; index < count; ++index) {
     if (claimed && (*claimed)[index]) continue;
     PackedBlock block;
     std::memcpy(&block, packed.data() + index * sizeof block, sizeof block);
-    auto& [bytes, blocks] = sums[{block.label, block.site}];
-    bytes += block.weight;
-    blocks += block.size ? (block.weight + block.size / 2) / block.size : 1;
+    sums[{block.label, block.site}] += block.weight;
   }
   py::list rows;
-  for (const auto& [key, sum] : sums) rows.append(py::make_tuple(key.first, key.second, sum.first, sum.second));
+  for (const auto& [key, sum] : sums) rows.append(py::make_tuple(key.first, key.second, sum));
   return rows;
 }
 

@@ -52,7 +52,8 @@ void consider(void* address, std::uint64_t size, Caller caller, bool is_python) 
   LedgerLock lock;
   if (!ledger || !is_recording()) return;
   try {
-    ledger->add(reinterpret_cast<std::uintptr_t>(address), size, weight_of(size, interval), caller, is_python);
+    const std::uint64_t weight = weight_of(size, interval, is_python);
+    ledger->add(reinterpret_cast<std::uintptr_t>(address), size, weight, caller, is_python);
   } catch (const std::bad_alloc&) {
     // The program got its memory, so it must not see this. The block goes unrecorded.
   }

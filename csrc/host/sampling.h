@@ -3,6 +3,7 @@
 
 #include <time.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "hashing.h"
@@ -38,11 +39,17 @@ inline bool is_sampled(std::uint64_t size, std::uint64_t interval) {
   return true;
 }
 
-// A block's size divided by the chance that it was picked.
-inline std::uint64_t weight_of(std::uint64_t size, std::uint64_t interval) {
+// With the header and rounding of glibc's allocator or CPython's. They are a fifth of a heap of small blocks.
+inline std::uint64_t size_on_heap(std::uint64_t size, bool is_python) {
+  const bool has_header = !is_python || size > 512;
+  return has_header ? std::max<std::uint64_t>((size + 8 + 15) & ~15ull, 32) : (size + 15) & ~15ull;
+}
+
+// What a sampled block takes on the heap, divided by the chance that it was picked. Any other counts as its size.
+inline std::uint64_t weight_of(std::uint64_t size, std::uint64_t interval, bool is_python) {
   if (size >= interval) return size;
-  const double bytes = static_cast<double>(size);
-  return static_cast<std::uint64_t>(bytes / -std::expm1(-bytes / static_cast<double>(interval)) + 0.5);
+  const double chance = -std::expm1(-static_cast<double>(size) / static_cast<double>(interval));
+  return static_cast<std::uint64_t>(static_cast<double>(size_on_heap(size, is_python)) / chance + 0.5);
 }
 
 }  // namespace leakcheck

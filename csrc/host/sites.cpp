@@ -14,6 +14,8 @@ namespace {
 constexpr std::size_t kMostSites = 1 << 17;
 // Sweeping more often would only make a loop's short-lived sites again and again.
 constexpr std::size_t kLeastBetweenSweeps = 1 << 13;
+// Samples are so rare that making a site again costs nothing, and the table would show as the program's growth.
+constexpr std::size_t kLeastBetweenSampledSweeps = 1 << 8;
 
 // UTF-8, with the surrogates that stand for a path's undecodable bytes turned back into them.
 std::string_view encode(const PythonText& text, std::string& buffer) {
@@ -116,7 +118,7 @@ void Sites::sweep() {
     const bool unused = site->blocks == 0 && site.use_count() == 1 && site.get() != published_;
     entry = unused ? by_hash_.erase(entry) : std::next(entry);
   }
-  until_sweep_ = std::max(kLeastBetweenSweeps, size() / 2);
+  until_sweep_ = std::max(is_sampled ? kLeastBetweenSampledSweeps : kLeastBetweenSweeps, size() / 2);
 }
 
 }  // namespace leakcheck

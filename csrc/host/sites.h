@@ -29,6 +29,7 @@ class Sites {
 
   StackWalker stack;
   bool reads_python = true;
+  bool is_sampled = false;
 
  private:
   struct Place {

@@ -28,7 +28,7 @@ class Recording:
     def site(self, id: int, /) -> tuple[list[int], str, str, int, bool]:
         """Return the return addresses, the Python function, the user's file and line, and whose allocator it was."""
 
-def totals(packed: bytes, claimed: bytes | None, /) -> list[tuple[int, int, int, int]]: ...
+def totals(packed: bytes, claimed: bytes | None, /) -> list[tuple[int, int, int]]: ...
 def name_of(address: int, /) -> tuple[str, str]:
     """Return the library and function of an address that `Recording.site` has given."""
 

@@ -51,12 +51,11 @@ class Site:
 
 
 class Total(NamedTuple):
-    """The live blocks of one label and site. Both figures are estimates where blocks were sampled."""
+    """The live blocks of one label and site. The bytes are an estimate where blocks were sampled."""
 
     label: int
     site: int
     nbytes: int
-    count: int  # type: ignore[assignment]
 
 
 class Blocks:
@@ -79,9 +78,11 @@ class Blocks:
 class Recording:
     """Records the blocks that any thread allocates, from now until it is closed or dropped.
 
-    With `sample_every` 0 it records all. Otherwise it records about one in that many bytes, with a weight that makes
-    up for the rest, and every block of at least that size. The user's line is the innermost whose file does not
-    begin with one of `library_folders`. A line of an installed package counts only if there is no other.
+    With `sample_every` 0 it records all. Otherwise it records every block of at least that size, and about one
+    smaller block in that many bytes. Its weight makes up for the rest, and for the allocator's rounding.
+
+    The user's line is the innermost whose file does not begin with one of `library_folders`. A line of an installed
+    package counts only if there is no other.
 
     Recordings may nest and overlap. The finest sampling and the newest folders then hold for all of them.
     A closed recording has no blocks, and can still describe the sites that it has named.

@@ -165,7 +165,8 @@ def test_sampling_is_unbiased(record, size):
     for index in range(count):
         kept[index] = bytes(size)
         bytes(4 * KIB - size - 66 if size < 4000 else 1)
-    assert recording.live_bytes() == pytest.approx(count * sys.getsizeof(kept[0]), rel=0.086)
+    on_heap = -(-sys.getsizeof(kept[0]) // 16) * 16
+    assert recording.live_bytes() == pytest.approx(count * on_heap, rel=0.086)
     assert len(recording.blocks()) < 6000
 
 
@@ -177,7 +178,7 @@ def test_an_exact_recording_inside_a_sampled_one(record, forgetful):
     assert made_by(inner, "forget_bytes") == {0: 10_000_000}
     inner.close()
     repeat(forgetful.forget_bytes, 50_000)
-    assert made_by(outer, "forget_bytes")[0] == pytest.approx(20_000_000, rel=0.086)
+    assert made_by(outer, "forget_bytes")[0] == pytest.approx(100_000 * (100 + 112), rel=0.086)
     with paused():
         assert outer.live_bytes() == outer.live_bytes(0) == sum(outer.levels().values())
     assert len(outer.blocks()) < 8000
