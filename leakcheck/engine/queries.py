@@ -9,7 +9,7 @@ from leakcheck.engine.census.references import with_ways_to_free
 from leakcheck.engine.holders.findings import FindingBuilder
 from leakcheck.engine.holders.query import KnownQuery
 from leakcheck.engine.holders.snapshot import Snapshot
-from leakcheck.engine.host.python_holders import large_holders
+from leakcheck.engine.host.weighing import large_holders
 from leakcheck.engine.options import Options
 from leakcheck.heap import collector, safe_read
 from leakcheck.heap.chains import Chains

@@ -5,7 +5,8 @@ The allocators are hooked only while a `Recording` is open.
 
 import atexit
 import functools
-from collections.abc import Sequence
+import struct
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from leakcheck.unpatched import setting
 
 __all__ = ["Blocks", "Frame", "HooksUnavailable", "Recording", "Site", "Total", "paused"]
 
-_BYTES_PER_BLOCK = 32
+_ROW = struct.Struct("=QQQII")
 _MOST_LABELS = 1 << 32  # a label is stored in 32 bits
 _LONGEST_INTERVAL = 1 << 40  # a gap of many intervals has to fit in 63 bits
 _FRAMES_REMEMBERED = 1 << 14  # about 6 MiB of names; the live blocks of a test suite have half as many
@@ -58,15 +59,31 @@ class Total(NamedTuple):
     nbytes: int
 
 
+class Block(NamedTuple):
+    """One recorded block. Its `weight` is the bytes that it stands for."""
+
+    address: int
+    size: int
+    weight: int
+    label: int
+    site: int
+
+
 class Blocks:
     """The blocks that were alive at one moment."""
 
     def __init__(self, packed: bytes) -> None:
         self.packed = packed
-        """Sorted by address: uint64 address, size and weight, then uint32 label and site."""
+        """The fields of each `Block`, sorted by address."""
 
     def __len__(self) -> int:
-        return len(self.packed) // _BYTES_PER_BLOCK
+        return len(self.packed) // _ROW.size
+
+    def rows(self) -> Iterator[Block]:
+        return map(Block._make, _ROW.iter_unpack(self.packed))
+
+    def with_label(self, is_wanted: Callable[[int], bool]) -> "Blocks":
+        return Blocks(b"".join(_ROW.pack(*row) for row in _ROW.iter_unpack(self.packed) if is_wanted(row[3])))
 
     def totals(self, claimed: bytes | None = None) -> list[Total]:
         """Add up the blocks by label and site, leaving out each whose byte in `claimed` is not zero."""

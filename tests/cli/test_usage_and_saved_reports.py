@@ -12,6 +12,7 @@ import pytest
 from leakcheck import Report
 from leakcheck.cli import main
 from leakcheck.cli.arguments import parse_arguments
+from leakcheck.reports.model import Account
 from support.reports import FULL, HISTORY, HOSTILE, REGISTRY, TRIALS, finding, with_text
 
 
@@ -212,6 +213,14 @@ def test_a_merged_page_does_not_call_a_script_a_test(folder):
     main(["report", "1.json", "3.json", "--html", "a.html"])
     page = (folder / "a.html").read_text()
     assert "<h3>2 tests</h3>" in page and "<h3>From</h3>" in page and "1 test<" not in page
+
+
+def test_merged_accounts_are_named_after_their_files(folder, capsys):
+    for name, process in (("3.json", ""), ("4.json", "gw0")):
+        Report("tests", accounts=(Account(2**30, 2**31, 2**31, "test", process),)).save_json(name)
+    main(["report", "3.json", "4.json"])
+    printed = capsys.readouterr().out
+    assert "tests in 3.json gained" in printed and "gw0 in 4.json gained" in printed
 
 
 def test_a_baseline_excuses_no_peak(folder):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from leakcheck.engine.holders.query import KnownQuery
-from leakcheck.engine.host.python_holders import weigh_holders
+from leakcheck.engine.host.weighing import weigh_holders
 from leakcheck.engine.options import Options
 
 KEPT = []

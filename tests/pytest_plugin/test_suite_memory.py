@@ -98,6 +98,45 @@ def test_without_hooks_python_holders_still_fail_and_enter_a_baseline(session, g
     assert "Stale" not in plain.summary
 
 
+REGISTRIES = """
+import atexit, linecache, logging, logging.handlers, numpy as np, pytest, _pydecimal, _pyio, argparse, inspect
+
+@pytest.mark.parametrize("leaks", [True, False])
+def test_at_exit(leaks):
+    rows = np.ones(2**20)
+    atexit.register(flush := lambda: rows.sum())
+    if not leaks:
+        atexit.unregister(flush)
+
+@pytest.mark.parametrize("leaks", [True, False])
+def test_handler(leaks):
+    log = logging.getLogger(f"app{leaks}")
+    log.propagate = False
+    log.addHandler(handler := logging.handlers.BufferingHandler(100))
+    log.error("batch", extra={"rows": np.ones(2**20)})
+    if not leaks:
+        handler.flush()
+
+def test_fills_a_cache_of_python():
+    for module in (_pydecimal, _pyio, argparse, inspect, logging, np.ma.core):
+        linecache.getlines(module.__file__)
+
+def test_prints():
+    print("x" * 2**21)
+"""
+
+
+def test_large_data_in_a_registry_of_python_fails_and_its_caches_do_not(session, write):
+    write("test_registries.py", REGISTRIES)
+    done = session("--leakcheck-host", "-rfE", "--show-capture=no")
+    assert set(done.not_passed) == {"test_at_exit[True]", "test_handler[True]"}, done.text
+    assert sorted(tests for tests in done.blamed("leak").values()) == [
+        ["test_at_exit[True]"],
+        ["test_handler[True]"],
+    ]
+    assert by_test(done, "<pytest's record of the tests>")["test_prints"] == 2
+
+
 NO_TENSORFLOW = """
 import json, os, time, pytest
 KEPT = []

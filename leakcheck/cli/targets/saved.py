@@ -40,5 +40,11 @@ def _merged(paths: Sequence[str], terminal: Terminal) -> ReportData:
 
 
 def _with_source(report: ReportData, path: str) -> ReportData:
-    """Each file has series of the same names, which would be impossible to tell apart."""
-    return replace(report, series=tuple(replace(one, name=f"{one.name} in {path}") for one in report.series))
+    """Each file has series and accounts of the same names, which would be impossible to tell apart."""
+    return replace(
+        report,
+        series=tuple(replace(one, name=f"{one.name} in {path}") for one in report.series),
+        accounts=tuple(
+            replace(one, process=f"{one.process or report.subject} in {path}") for one in report.accounts
+        ),
+    )

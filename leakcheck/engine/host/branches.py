@@ -5,12 +5,13 @@ import types
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 from leakcheck.engine.holders.bounds import bound_of
-from leakcheck.engine.holders.naming import full_name, is_users_instance
+from leakcheck.engine.holders.naming import full_name, is_logging_manager, is_users_instance
 from leakcheck.engine.holders.query import KnownQuery
 from leakcheck.engine.host import hints as host_hints
+from leakcheck.engine.host.python_holders import Owner, PythonHolder
 from leakcheck.heap import _native, safe_read
 from leakcheck.heap.chains import Chains, describe_with_arrays
 from leakcheck.heap.checker_refs import Own
@@ -24,9 +25,9 @@ from leakcheck.tf import (
     describe,
     hints,
     is_eager_tensor,
+    is_framework_or_helper,
     is_imported,
     is_library,
-    is_python_or_framework,
     is_trace,
 )
 
@@ -38,22 +39,8 @@ _SPREAD = 0.75  # a collection whose largest entry has less than this share of i
 _PLAIN = (str, bytes, bytearray, int, float, *safe_read.COLLECTIONS)
 
 
-class Branch(NamedTuple):
-    """One holder in one weighing. `PythonHolder` explains the fields."""
-
-    node: int
-    address: int
-    finding: Finding
-    nbytes: int
-    gain: int
-    fresh: int
-    is_new: bool
-    is_exempt: bool
-    is_ignored: bool
-    is_cache: bool
-    is_in_library: bool
-    has_graphs: bool
-    is_opaque: bool
+_Picked = tuple[int, PythonHolder]
+"""A holder, and the node whose bytes it has."""
 
 
 class BranchPicker(Own):
@@ -85,7 +72,7 @@ class BranchPicker(Own):
             (self._tops if is_top else self._below[parent]).append(node)
         self._picked: set[int] = set()
 
-    def branches(self) -> list[Branch]:
+    def holders(self) -> list[_Picked]:
         own = _own_locals()
         found = (
             branch
@@ -93,7 +80,9 @@ class BranchPicker(Own):
             if not self._is_in_flight(top, own)
             for branch in self._visit(top, top, None)
         )
-        return [branch for branch in found if not branch.finding.holder.startswith("leakcheck.")]
+        return [
+            (node, holder) for node, holder in found if not holder.finding.holder.startswith("leakcheck.")
+        ]
 
     def _is_in_flight(self, node: int, own_locals: set[int]) -> bool:
         """A running function, its cells and on 3.10 its locals look as if native code held them."""
@@ -108,7 +97,7 @@ class BranchPicker(Own):
             node = self._forest.parents[node]
         return node
 
-    def _visit(self, node: int, shown: int, owner: int | None) -> Iterator[Branch]:
+    def _visit(self, node: int, shown: int, owner: int | None) -> Iterator[_Picked]:
         """`shown` is the last node that a chain shows. `owner` is that node if the table lists its attributes."""
         item, edge = self._forest.objects[node], self._chains.edge(node)
         children = [child for child in self._below[node] if not self._scales.is_example[child]]
@@ -178,9 +167,9 @@ class BranchPicker(Own):
         row: KnownHolder | None,
         owner: int | None,
         weighed: int | None = None,
-    ) -> Branch:
+    ) -> _Picked:
         """Describe the holder `node`. The bytes are those of `weighed`, without its children in `left_out`."""
-        forest, chains, scales = self._forest, self._chains, self._scales
+        forest, scales = self._forest, self._scales
         weighed = node if weighed is None else weighed
         self._picked.add(weighed)
         nbytes, gain, fresh = (
@@ -193,13 +182,8 @@ class BranchPicker(Own):
         if row is not None and owner is not None and self._is_a_function(forest.objects[owner]):
             node = owner
         finding = self._finding(node, node if ends_here else way[-1], way, row)
-        root_module = self._root_module(node)
-        is_users = any(is_users_instance(forest.objects[step]) for step in chains.path(way[-1])[1:])
-        is_in_library = not is_users and (root_module is None or is_library(root_module))
         has_graphs = any(map(self._is_composite, items)) or row is not None
-        return Branch(
-            weighed,
-            id(forest.objects[weighed]),
+        return weighed, PythonHolder(
             replace(finding, is_estimate=has_graphs),
             nbytes,
             gain,
@@ -207,11 +191,25 @@ class BranchPicker(Own):
             forest.is_new[weighed],
             is_exempt=forest.levels[node] == Level.EXEMPT,
             is_ignored=forest.levels[node] == Level.IGNORED,
-            is_cache=is_in_library and (root_module is None or is_python_or_framework(root_module)),
-            is_in_library=is_in_library,
+            owner=self._owner(node, way[-1]),
             has_graphs=has_graphs,
             is_opaque=not all(safe_read.is_a(item, (*_PLAIN, array_type() or str)) for item in items),
+            addresses={id(forest.objects[weighed])},
         )
+
+    def _owner(self, node: int, end: int) -> Owner:
+        objects = self._forest.objects
+        if any(is_users_instance(objects[step]) for step in self._chains.path(end)[1:]):
+            return "user"
+        if (module := self._root_module(node)) is None:
+            return "python"
+        if not is_library(module):
+            return "user"
+        if any(is_logging_manager(objects[step]) for step in self._chains.path(node)):
+            return "python"
+        if module.partition(".")[0] in sys.stdlib_module_names:
+            return "python"
+        return "framework" if is_framework_or_helper(module) else "package"
 
     def _is_a_function(self, item: object) -> bool:
         return self._rules is not None and self._rules.ends_a_chain(item)

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from leakcheck.engine.holders.query import KnownQuery
 from leakcheck.engine.host import readings
-from leakcheck.engine.host.python_holders import weigh_holders
 from leakcheck.engine.host.readings import Readings
 from leakcheck.engine.host.steady import FEWEST_RUNS, MOST_RUNS
 from leakcheck.engine.host.verdict import HostVerdict
+from leakcheck.engine.host.weighing import NO_HOLDERS, weigh_holders
 from leakcheck.engine.options import Options
 from leakcheck.engine.probe import Probe
 from leakcheck.engine.tensors.survivors import Survivors
@@ -127,7 +127,7 @@ class HostBlockProbe(_HostProbe):
         self._record()
         imports.listen(_leave_out_import)
         if self._recording is None:
-            self._image = weigh_holders(KnownQuery(), self.options, least=2**62).image
+            self._image = weigh_holders(KnownQuery(), self.options, least=NO_HOLDERS).image
 
     def cancel(self) -> None:
         imports.stop_listening(_leave_out_import)

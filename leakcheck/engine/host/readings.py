@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 from leakcheck.engine.holders.query import KnownQuery
 from leakcheck.engine.host.native_causes import Origin, Origins
-from leakcheck.engine.host.python_holders import PythonHolder, Weighing, weigh_holders
+from leakcheck.engine.host.python_holders import PythonHolder
+from leakcheck.engine.host.weighing import NO_HOLDERS, Weighing, weigh_holders
 from leakcheck.engine.options import Options
 from leakcheck.heap import collector
 from leakcheck.heap.checker_refs import Own
@@ -78,7 +79,7 @@ class Readings(Own):
         weighing = weigh_holders(
             exempt_streams(query),
             self._options,
-            least=self.least if last else sys.maxsize // 2,
+            least=self.least if last else NO_HOLDERS,
             earlier=last.image if last else None,
             blocks=blocks,
             watched=[address for holder in known.values() for address in holder.addresses],

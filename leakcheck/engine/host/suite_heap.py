@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from leakcheck.engine.holders.query import KnownQuery
 from leakcheck.engine.host.native_causes import Origins
-from leakcheck.engine.host.python_holders import PythonHolder, weigh_holders
+from leakcheck.engine.host.python_holders import BULK_BLOCK, MUCH_BULK, PythonHolder
 from leakcheck.engine.host.readings import exempt_streams
+from leakcheck.engine.host.weighing import NO_HOLDERS, Weighing, weigh_holders
 from leakcheck.engine.options import Options
 from leakcheck.engine.probe import Probe
 from leakcheck.engine.tensors.survivors import Survivors
@@ -27,15 +28,6 @@ _LEAST_TOLERANCE = 2**14  # below this, pytest's own record of a test would brin
 _SAMPLES = 16  # in a tolerance's worth of small blocks, which then errs by a quarter
 _LONGEST_INTERVAL = 2**16
 _SMALL_HOLDERS = 8  # holders down to this part of the tolerance are looked at, since they add up
-_NOTHING = 2**62  # no holder gains this much, so a weighing gives only its image
-_ROW, _LABEL_AT = 8, 6  # a row of Blocks.packed, and the place of its label, in 32-bit words
-
-
-def blocks_with(blocks: Blocks, is_wanted: Callable[[int], bool]) -> Blocks:
-    """Return the blocks whose label `is_wanted`."""
-    words = memoryview(blocks.packed).cast("I")
-    rows = (row for row, label in enumerate(words[_LABEL_AT::_ROW]) if is_wanted(label))
-    return Blocks(b"".join(words[row * _ROW : (row + 1) * _ROW] for row in rows))
 
 
 class SuiteHeap(Own):
@@ -56,12 +48,14 @@ class SuiteHeap(Own):
             self.origins = Origins(self.recording)
         except HooksUnavailable as reason:
             self.why_no_hooks = str(reason)
-            self.first_image = weigh_holders(KnownQuery(), options, least=_NOTHING).image
+            self.first_image = weigh_holders(KnownQuery(), options, least=NO_HOLDERS).image
             self.take_image()
         imports.listen(self._importing)
 
     def take_image(self) -> None:
-        self.last_image = weigh_holders(KnownQuery(), self.options, least=_NOTHING, with_tensors=False).image
+        self.last_image = weigh_holders(
+            KnownQuery(), self.options, least=NO_HOLDERS, with_tensors=False
+        ).image
 
     def begin(self, test: str) -> None:
         self.tests.append(test)
@@ -150,29 +144,35 @@ class SuiteProbe(Probe):
         return ReportData("", shown).accepting(lambda f: bool(f.excused_by), "ignore") if shown else None
 
     def _holders(self, survivors: Survivors) -> list[PythonHolder]:
-        heap, blocks = self._heap, None
-        if heap.recording is not None and heap.origins is not None:
-            blocks = blocks_with(heap.recording.blocks(), self._label.__eq__)
-            made = heap.origins.totals((total.site, total.nbytes) for total in blocks.totals())
-            roles = ("python", "tensor", "native")
-            if (
-                sum(nbytes for origin, nbytes in made.items() if origin.cause.role in roles)
-                <= self._tolerance
-            ):
-                return []
-        weighing = weigh_holders(
+        heap = self._heap
+        if heap.recording is None or heap.origins is None:
+            weighing = self._weigh(survivors, None, user_code_only=False)
+            heap.last_image = weighing.image
+            return list(weighing.holders.values())
+        blocks = heap.recording.blocks().with_label(self._label.__eq__)
+        made = heap.origins.totals((total.site, total.nbytes) for total in blocks.totals())
+        roles = ("python", "tensor", "native")
+        if sum(nbytes for origin, nbytes in made.items() if origin.cause.role in roles) <= self._tolerance:
+            return []
+        weighing = self._weigh(survivors, blocks, user_code_only=True)
+        # Only large data fails a test in a library's holder. The rest is weighed once, at the end.
+        rows = zip(weighing.claimed, blocks.rows(), strict=True)
+        large = (row for is_claimed, row in rows if not is_claimed and row.size >= BULK_BLOCK)
+        if sum(row.size for row in large if heap.origins.of(row.site).cause.role == "python") >= MUCH_BULK:
+            weighing = self._weigh(survivors, blocks, user_code_only=False)
+        return list(weighing.holders.values())
+
+    def _weigh(self, survivors: Survivors, blocks: Blocks | None, *, user_code_only: bool) -> Weighing:
+        return weigh_holders(
             exempt_streams(survivors.holder_search.query()),
             self.options,
             least=self._tolerance // _SMALL_HOLDERS,
-            earlier=heap.last_image,
+            earlier=self._heap.last_image,
             blocks=blocks,
-            user_code_only=blocks is not None,  # a library's holders fail no test, and are weighed at the end
+            user_code_only=user_code_only,
             with_tensors=False,
             is_new=survivors.holder_search.is_new,
         )
-        if blocks is None:
-            heap.last_image = weighing.image
-        return list(weighing.holders.values())
 
 
 def _charged(holder: PythonHolder, left: int) -> Finding:

@@ -8,9 +8,13 @@ from itertools import accumulate
 from leakcheck.engine.holders.query import KnownQuery
 from leakcheck.engine.host.account import balanced, cause_share, holder_share
 from leakcheck.engine.host.native_causes import NativeCause, Origin, Origins, by_cause
-from leakcheck.engine.host.python_holders import PythonHolder, Weighing, weigh_holders
+from leakcheck.engine.host.python_holders import PythonHolder
 from leakcheck.engine.host.readings import exempt_streams
-from leakcheck.engine.host.suite_heap import IMPORTS, SuiteHeap, blocks_with
+from leakcheck.engine.host.suite_heap import IMPORTS, SuiteHeap
+from leakcheck.engine.host.weighing import Weighing, weigh_holders
+from leakcheck.engine.tensors.runners import RECORD_OF_TESTS, is_runner_frame
+from leakcheck.heap.checker_refs import Objects, Own
+from leakcheck.heap.search import Level
 from leakcheck.meters.hooks import Blocks, paused
 from leakcheck.reports.model import Account, Finding, ReportData, Share
 
@@ -19,11 +23,12 @@ _MOST_TESTS = 20  # for each holder or cause
 _SPREAD_OUT = "No test was failed for it. It grew a little at a time, or in code that is not judged."
 
 
-class SuiteShares:
+class SuiteShares(Own):
     """One weighing of the whole heap. None of its findings fails: one run cannot tell a cache from a leak."""
 
-    def __init__(self, heap: SuiteHeap, account: Account, freed: int) -> None:
-        self._heap, self._account, self._freed = heap, account, freed
+    def __init__(self, heap: SuiteHeap, account: Account, freed: int, runner: Objects) -> None:
+        """`runner` are the objects through which pytest keeps what it knows of the tests."""
+        self._heap, self._account, self._freed, self._runner = heap, account, freed, runner
         self._shares: list[Share] = []
         self._findings: list[Finding] = []
 
@@ -50,13 +55,16 @@ class SuiteShares:
 
     def _weigh(self, blocks: Blocks | None) -> Weighing:
         heap, query = self._heap, exempt_streams(KnownQuery().add_known_holders(whole_heap=True))
+        query.frame_level = lambda frame: Level.EXEMPT if is_runner_frame(frame) else Level.HELD
+        for part in self._runner:
+            query.add_known(part, RECORD_OF_TESTS)
         least = min(_LEAST_SHARE, heap.tolerance)
         return weigh_holders(query, heap.options, least=least, earlier=heap.first_image, blocks=blocks)
 
     def _share_blocks(self, everything: Blocks, origins: Origins) -> None:
         imported = sum(total.nbytes for total in everything.totals() if total.label == IMPORTS)
         self._shares.append(Share("modules that tests imported", "python", imported))
-        blocks = blocks_with(everything, IMPORTS.__ne__)
+        blocks = everything.with_label(IMPORTS.__ne__)
         weighing = self._weigh(blocks)
         scattered, amounts = Counter[int](), Counter[Origin]()
         labels: dict[Origin, Counter[int]] = defaultdict(Counter)
@@ -100,7 +108,7 @@ class SuiteShares:
     def _add_finding(self, finding: Finding, by_label: Mapping[int, int]) -> None:
         tests = Counter[str]()
         for label, nbytes in by_label.items():
-            if label and label % 2 == 0 and nbytes > self._heap.interval:  # one sample proves nothing
+            if label and label % 2 == 0 and nbytes > 2 * self._heap.interval:  # one sample proves nothing
                 tests[self._heap.tests[label // 2 - 1]] += nbytes
         kind = "live" if finding.kind in self._heap.options.fail_on else finding.kind
         self._findings.append(replace(finding, kind=kind, by_test=tuple(tests.most_common(_MOST_TESTS))))

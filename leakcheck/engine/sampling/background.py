@@ -59,7 +59,7 @@ class Background(Own):
             time.sleep(_TICK)
 
     def _tick(self, activity: Activity) -> None:
-        is_moving = self._sampler.read_level(self._moment(self._clock))
+        is_moving = self._sampler.read_level()
         if is_imported():
             is_active = activity.since_last_asked() or is_moving
         else:  # the seconds of TensorFlow's import would thin out the samples of a short run that follows

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from leakcheck.engine.holders.query import KnownQuery
 from leakcheck.engine.host.garbage import collect_sparing, garbage_bytes
 from leakcheck.engine.host.native_causes import Origin, Origins
-from leakcheck.engine.host.python_holders import PythonHolder, weigh_holders
+from leakcheck.engine.host.python_holders import PythonHolder
+from leakcheck.engine.host.weighing import NO_HOLDERS, weigh_holders
 from leakcheck.engine.options import Options
 from leakcheck.engine.sampling.history import Moment, Track
 from leakcheck.engine.sampling.trend import MIN_SAMPLES, SURE_RISES
@@ -206,7 +207,7 @@ class HostHistory(Own):
         weighing = weigh_holders(
             KnownQuery().add_known_holders(whole_heap=not is_near),
             self._options,
-            least=2**62 if scope.image is None else least,
+            least=NO_HOLDERS if scope.image is None else least,
             earlier=scope.image,
             blocks=recording.blocks() if recording is not None and recording.is_open else None,
             watched=[address for held in self.holders.values() for address in held.holder.addresses],

@@ -314,7 +314,7 @@ class HostRunVerdict:
 def _can_grow(held: HeldBytes) -> bool:
     """A search that tries ever larger models has a larger one in each call, and so has a library's local."""
     holder = held.holder
-    return held.grows_in_place or not (holder.is_new and (holder.has_graphs or holder.is_in_library))
+    return held.grows_in_place or not (holder.is_new and (holder.has_graphs or holder.owner != "user"))
 
 
 def _to(levels: list[int], last: int) -> list[int]:

@@ -58,7 +58,7 @@ class Sampler(Own):
         """Take the allocator hooks out. The samples so far can still be judged."""
         self._host.close()
 
-    def read_level(self, moment: Moment) -> bool:
+    def read_level(self) -> bool:
         """Note the peak. Return whether other threads have computed, or memory has moved, since the last call."""
         self._start_afresh_with_tensorflow()
         level, busy = process_memory(), time.process_time() - time.thread_time()

@@ -42,6 +42,12 @@ _CONFIG, _SESSION, _COLLECTOR = (
     KnownHolder(f"<pytest {name}>", "library", f"pytest keeps its {name} until the run ends.", _KEEP_NUMBERS)
     for name in ("config", "session", "collector")
 )
+RECORD_OF_TESTS = KnownHolder(
+    "<pytest's record of the tests>",
+    "library",
+    "pytest keeps each test's reports, captured output and plain instance until the session ends.",
+    "Print and log less, and clear large attributes in teardown_method.",
+)
 
 
 def is_runner_frame(frame: types.FrameType) -> bool:

@@ -8,6 +8,7 @@ import pytest
 
 from leakcheck.engine.errors import reason_for
 from leakcheck.engine.host.suite_levels import SuiteLevels
+from leakcheck.heap.checker_refs import Objects
 from leakcheck.pytest_plugin.settings import Settings
 from leakcheck.reports import json_format
 from leakcheck.reports.model import ReportData
@@ -77,17 +78,17 @@ class Accountant:
             return self.final
         return ReportData("", checked=0, accounts=(self.levels.so_far(with_points=with_points),))
 
-    def pytest_sessionfinish(self) -> None:
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self.levels is None:
             return
-        report = self._shared_out(self.levels)
+        report = self._shared_out(self.levels, session)
         notes = (*report.notes, *self._notes, *filter(None, [self.stopped]))
         self.final = replace(report, notes=notes, is_partial=bool(self.stopped), running=self.interrupted)
         if self._process:
             config: Any = self._config
             config.workeroutput[KEY] = json_format.to_dict(self.final)
 
-    def _shared_out(self, levels: SuiteLevels) -> ReportData:
+    def _shared_out(self, levels: SuiteLevels, session: pytest.Session) -> ReportData:
         if self.heap is not None:
             from leakcheck.engine.host.readings import settle
             from leakcheck.engine.host.suite_shares import SuiteShares
@@ -95,7 +96,8 @@ class Accountant:
             try:
                 settle()
                 account = levels.finish()
-                return SuiteShares(self.heap, account, levels.freed).report()
+                runner = Objects([session, session.config, session.config.pluginmanager])
+                return SuiteShares(self.heap, account, levels.freed, runner).report()
             except Exception as error:  # a fault of ours must not cost the session its summary
                 self._notes.append(f"The growth was not shared out: {reason_for(error)}")
             finally:

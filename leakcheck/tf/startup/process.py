@@ -157,8 +157,6 @@ def configure(limit: int | None, count: int | None, kind: str | None) -> Devices
             tf.config.set_visible_devices(gpus[0], "GPU")  # or a test could spill onto an uncapped one
             share = part(memory_limit=(limit or DEFAULT_GPU_SHARE) // _MIB)
             tf.config.set_logical_device_configuration(gpus[0], [share] * (count or 1))
-            # The usual loop over set_memory_growth would now raise, though a cap makes it pointless.
-            setattr(runtime.eager_context(), private.SET_MEMORY_GROWTH, lambda device, enable: None)
         else:
             tf.config.set_visible_devices([], "GPU")  # or ops would be placed there, outside the cap
             if count is not None:
@@ -169,6 +167,8 @@ def configure(limit: int | None, count: int | None, kind: str | None) -> Devices
                 os.environ["TF_CPU_BFC_MEM_LIMIT_IN_MB"] = str(limit // _MIB)
     except (RuntimeError, ValueError) as error:
         raise DeviceError(f"TensorFlow refused to configure the {kind}: {error}") from None
+    # The usual loop over set_memory_growth would now raise, though a capped or hidden GPU makes it pointless.
+    setattr(runtime.eager_context(), private.SET_MEMORY_GROWTH, lambda device, enable: None)
     return Devices(kind, count, limit)
 
 
