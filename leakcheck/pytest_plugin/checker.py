@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from leakcheck.engine import errors
-from leakcheck.engine.check import supervision
 from leakcheck.engine.check.one_run import Check
 from leakcheck.engine.check.probes import probes_for
 from leakcheck.engine.check.repeat import Repeats
+from leakcheck.engine.check.supervision import supervised_by
 from leakcheck.engine.options import PARSERS, Options, with_options
 from leakcheck.engine.tensors import runners
 from leakcheck.engine.tensors.exemptions import Exemptions
@@ -106,6 +106,7 @@ class Checker:
         self._worker = getattr(config, "workerinput", {}).get("workerid", "")
         self._is_isolated = hasattr(config, "leakcheck_child")
         self._test: _Test | None = None
+        self._supervision = contextlib.ExitStack()
         for item in items:
             try:
                 options = item.get_closest_marker("leakcheck") and _options_for(item, self._settings)
@@ -116,16 +117,15 @@ class Checker:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        outer = supervision.current
         try:
             with self._held.intercepting(item.session):
                 return (yield)
         finally:
-            supervision.current = outer
             self._abandon()
 
     def _abandon(self) -> None:
         test, self._test = self._test, None
+        self._supervision.close()
         if test is not None and test.check is not None:
             test.check.cancel()
 
@@ -143,7 +143,8 @@ class Checker:
         self._keep_warnings_from_failing()
         wrong: Exception | None = None
         try:
-            test = supervision.current = self._test = _Test(item, self._settings)
+            test = self._test = _Test(item, self._settings)
+            self._supervision.enter_context(supervised_by(test))
             if test.options is not None:
                 test.check = self._check_for(test, replace(test.options, host=False))
                 test.check.open()

@@ -4,7 +4,7 @@ import types
 
 import pytest
 
-from leakcheck.engine.check import supervision
+from leakcheck.engine.check.supervision import supervised_by
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def app():
 
 
 @pytest.fixture
-def reports(monkeypatch):
+def reports():
     """The verdict of every check that ends, also those that neither fail nor warn."""
 
     class Recorder(list):
@@ -33,8 +33,8 @@ def reports(monkeypatch):
         def kinds(self):
             return sorted({finding.kind for finding in self[-1].findings})
 
-    monkeypatch.setattr(supervision, "current", Recorder())
-    return supervision.current
+    with supervised_by(recorder := Recorder()):
+        yield recorder
 
 
 @pytest.fixture

@@ -2,9 +2,9 @@
 
 import contextlib
 
-from leakcheck.engine.check import supervision
 from leakcheck.engine.check.one_run import Check, enclosing_checks
 from leakcheck.engine.check.probes import probes_for
+from leakcheck.engine.check.supervision import supervisor
 from leakcheck.engine.errors import LeakError, Place, announce, unmeasured
 from leakcheck.engine.options import Options
 from leakcheck.engine.tensors.exemptions import Exemptions
@@ -21,7 +21,8 @@ class Repeats(Own):
 
     def __init__(self, subject: str, options: Options, place: Place, *, encloses: bool = False) -> None:
         self._subject = subject
-        self._options = options if supervision.current is None else supervision.current.adjust(options)
+        self._supervisor = supervisor()
+        self._options = self._supervisor.adjust(options) if self._supervisor is not None else options
         self._place = place
         self._encloses = encloses
         self._probes = probes_for(self._options)
@@ -103,10 +104,10 @@ class Repeats(Own):
                     self._close_probes()
                 return has_failed
         self._close_probes()
-        if report is not None or supervision.current is not None:
+        if report is not None or self._supervisor is not None:
             self._announce(report or ReportData(self._subject, fail_on=options.fail_on))
         return True
 
     def _announce(self, report: ReportData) -> None:
         __tracebackhide__ = True
-        announce(report if supervision.current is None else supervision.current.review(report), self._place)
+        announce(report if self._supervisor is None else self._supervisor.review(report), self._place)

@@ -34,6 +34,8 @@ class Meter:
         self.is_proved = False
         self.names = {device}
         """What a `Buffer` in this allocator has as its `allocator`."""
+        self.at_rest: tuple[int, int] | None = None
+        """Its pulse when nothing was last about to be freed."""
         self._probed_peak = (-1, 0)
         self._latest: tuple[object, Reading] = (None, Reading(0))
         self._allocator: Allocator | None = None

@@ -23,9 +23,46 @@ TRACING = (
 )
 _OR_THE_CPU = ', or measure the CPU with devices="CPU" (for growth, assert_no_device_growth)'
 
-# Opening a meter runs ops, so each eager context does it once. Keys are device names and tuples of them.
-_opened: weakref.WeakKeyDictionary[Any, dict[object, Any]] = weakref.WeakKeyDictionary()
-_exact_meters: dict[str, Meter] = {}  # these outlive an eager context, as the allocators do
+
+class _Devices:
+    """The meters of one eager context and one reader. Opening a meter runs ops, so it is done once."""
+
+    by_context: "weakref.WeakKeyDictionary[Any, dict[str, _Devices]]" = weakref.WeakKeyDictionary()
+    lasting: dict[str, Meter] = {}
+    """The latest meter of each device. An exact one outlives its context, as the allocator does."""
+
+    def __init__(self) -> None:
+        self._present = runtime.device_names()
+        self._meters: dict[str, Meter] = {}
+        self._gaps: dict[str, str] = {}
+        self._selections: dict[tuple[str, ...], Selection] = {}
+
+    @classmethod
+    def now(cls) -> "_Devices":
+        by_reader = cls.by_context.setdefault(runtime.eager_context(), {})
+        return by_reader.get(reader := exact.choice()) or by_reader.setdefault(reader, cls())
+
+    def select(self, devices: tuple[str, ...]) -> Selection:
+        known = self._selections.get(devices)
+        if known is None or not all(meter.is_proved for meter in known.meters):
+            runtime.finish_pending_work(())  # a queued op may be the first to use a device
+            wanted, missing = names.match(devices, self._present)
+            meters = tuple(filter(None, map(self._open, wanted)))
+            gaps = [no_such_device(name, self._present) for name in missing]
+            known = self._selections[devices] = Selection(
+                meters, (*gaps, *filter(None, map(self._gaps.get, wanted)))
+            )
+        return known
+
+    def _open(self, name: str) -> Meter | None:
+        if name not in self._meters:
+            self._meters[name] = self.lasting[name] = Meter(name)
+        if not (self._meters[name].is_proved or name in self._gaps):
+            try:
+                self._meters[name].prove()
+            except CannotMeasure as reason:
+                self._gaps[name] = str(reason)
+        return None if name in self._gaps else self._meters[name]
 
 
 def at_start(devices: tuple[str, ...]) -> Selection:
@@ -41,8 +78,8 @@ def at_start(devices: tuple[str, ...]) -> Selection:
         return Selection()
     if names.wants_cpu(devices):
         _cpu_without_runtime()
-    wanted, _ = names.match(devices, list(_exact_meters))
-    meters = (_exact_meters[name] for name in wanted)
+    wanted, _ = names.match(devices, list(_Devices.lasting))
+    meters = (_Devices.lasting[name] for name in wanted)
     return Selection(tuple(meter for meter in meters if meter.reader == "exact"), unknown=True)
 
 
@@ -68,13 +105,7 @@ def at_end(devices: tuple[str, ...]) -> Selection:
             return Selection(
                 gaps=(f"Reading a Session's bytes needs the eager runtime, which failed: {error}",)
             )
-    opened = _opened.setdefault(runtime.eager_context(), {})
-    key = (exact.choice(), devices)
-    if key not in opened or not all(meter.is_proved for meter in opened[key].meters):
-        runtime.finish_pending_work(())  # a queued op may be the first to use a device
-        opened[key] = _open(devices, opened)
-    selection: Selection = opened[key]
-    return selection
+    return _Devices.now().select(devices)
 
 
 def unknown_level(device: str) -> str:
@@ -84,31 +115,11 @@ def unknown_level(device: str) -> str:
     )
 
 
-def _open(devices: tuple[str, ...], opened: dict[object, Any]) -> Selection:
-    present = opened.get("present") or opened.setdefault("present", runtime.device_names())
-    wanted, missing = names.match(devices, present)
-    meters, gaps = [], [no_such_device(name, present) for name in missing]
-    for name in wanted:
-        key = (exact.choice(), name)
-        if key not in opened:
-            opened[key] = _exact_meters[name] = Meter(name)
-        if isinstance(opened[key], Meter) and not opened[key].is_proved:
-            try:
-                opened[key].prove()
-            except CannotMeasure as reason:
-                opened[key] = str(reason)
-        if isinstance(opened[key], Meter):
-            meters.append(opened[key])
-        else:
-            gaps.append(opened[key])
-    return Selection(tuple(meters), tuple(gaps))
-
-
 def _cpu_without_runtime() -> Meter | None:
     meter = Meter(names.CPU)
     if meter.reader != "exact":
         return None
-    _exact_meters[names.CPU] = meter
+    _Devices.lasting[names.CPU] = meter
     return meter
 
 

@@ -8,7 +8,6 @@ from leakcheck.tf.tracked_types import clear_caches
 from leakcheck.unpatched import gc, time
 
 _LATE_FREE = 0.0003  # seconds; a worker thread drops its inputs just after it has reported an op done
-_at_rest: dict[str, tuple[int, int]] = {}
 
 
 def drain(meters: Sequence[Meter]) -> None:
@@ -24,14 +23,14 @@ def before_baseline(meters: Sequence[Meter]) -> None:
         return
     if gc.isenabled() and not gc.get_debug():
         gc.collect(1)
-    if any(_at_rest.get(meter.device) != meter.pulse() for meter in meters):
+    if any(meter.at_rest != meter.pulse() for meter in meters):
         wait(meters, quiet=_LATE_FREE, limit=20 * _LATE_FREE)
 
 
 def mark_at_rest(meters: Sequence[Meter]) -> None:
     """Spare the next baseline its wait, unless the allocators are used in between."""
     for meter in meters:
-        _at_rest[meter.device] = meter.pulse()
+        meter.at_rest = meter.pulse()
 
 
 def wait(
