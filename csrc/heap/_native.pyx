@@ -63,6 +63,9 @@ cdef extern from "watermark.h" namespace "leakcheck":
 
 
 cdef extern from "search.h" namespace "leakcheck":
+    cdef cppclass ObjectSet:
+        bint has(PyObject*)
+        bint add(PyObject*) except +
     cdef enum class Scope:
         LOCAL
         REACHABLE
@@ -82,6 +85,7 @@ cdef extern from "search.h" namespace "leakcheck":
     cdef cppclass TypeRules:
         PyTypeObject* array
         PyObject* wanted
+        const ObjectSet* fence
         vector[Barrier] barriers
         vector[Hidden] hidden
     cdef struct PathNode:
@@ -133,8 +137,6 @@ cdef extern from "release.h" namespace "leakcheck":
 
 
 cdef extern from "weighing.h" namespace "leakcheck":
-    cdef cppclass ObjectSet:
-        bint has(PyObject*)
     cdef cppclass CHeapImage "leakcheck::HeapImage":
         ObjectSet objects
     cdef struct Block:
@@ -421,6 +423,14 @@ def garbage_among(objects, found, *, array_type, list barriers, list hidden):
             PyGC_Enable()
 
 
+cdef class Fence:
+    cdef ObjectSet objects
+
+    def __cinit__(self, objects):
+        for item in objects:
+            self.objects.add(<PyObject*>item)
+
+
 cdef class HeapImage:
     cdef CHeapImage image
 
@@ -512,6 +522,7 @@ def search(
     bint frames_in_order,
     Scales scales,
     list guides not None,
+    Fence fence,
 ):
     cdef TypeRules rules
     cdef vector[PathNode] nodes
@@ -519,6 +530,8 @@ def search(
     cdef PyObject* listed = NULL
     cdef size_t index
     fill_rules(rules, array_type, wanted, barriers, hidden)
+    if fence is not None:
+        rules.fence = &fence.objects
     if not 0 <= scope <= <int>Scope.NEAR:
         raise ValueError("no such scope")
     if scope == <int>Scope.WHOLE and tracked is None:

@@ -6,7 +6,7 @@
 
 #include <vector>
 
-#include "address_map.h"
+#include "address_sets.h"
 #include "buffer.h"
 #include "gc_list.h"
 #include "ndarray.h"
@@ -56,6 +56,7 @@ struct TypeRules {
 
     PyTypeObject* array = nullptr;
     PyObject* wanted = nullptr;  // a tuple: their instances are targets
+    const ObjectSet* fence = nullptr;  // no path starts at or enters one of these
     std::vector<Barrier> barriers;
     std::vector<Hidden> hidden;
 };
@@ -86,8 +87,9 @@ public:
                 throw std::bad_alloc();
             }
             uint8_t traits = traits_of(object);
-            nodes_.push({object, 0, 0, static_cast<uint8_t>(traits & TYPE_FLAGS),
-                         static_cast<Level>((traits & BARRIER_BITS) >> 1), NEVER, 0});
+            bool is_fenced = rules_.fence && rules_.fence->has(object);
+            nodes_.push({object, 0, 0, static_cast<uint8_t>((traits & TYPE_FLAGS) | (is_fenced ? Node::ROOT : 0)),
+                         is_fenced ? NEVER : static_cast<Level>((traits & BARRIER_BITS) >> 1), NEVER, 0});
             id = end() - 1;
         }
         return id;
@@ -161,6 +163,25 @@ private:
     TypeCache<2048> traits_;
     bool has_leaves_ = false;
 };
+
+inline void prefetch_lines(const void* start, int first, int last)
+{
+    for (int line = first; line <= last; line++) {
+        prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(start) + static_cast<uintptr_t>(line * 64)));
+    }
+}
+
+// The collector's header lies in front of an object, and a function's fields go on for two cache lines.
+inline void prefetch_object(PyObject* object) { prefetch_lines(reinterpret_cast<char*>(object) - 16, 0, 2); }
+
+inline void prefetch_contents(PyObject* object)
+{
+    if (PyDict_CheckExact(object)) {
+        prefetch_lines(reinterpret_cast<PyDictObject*>(object)->ma_keys, 0, 2);
+    } else if (PyList_CheckExact(object)) {
+        prefetch(reinterpret_cast<PyListObject*>(object)->ob_item);
+    }
+}
 
 // Every module's globals begin with its name.
 inline bool is_globals(PyObject* object)

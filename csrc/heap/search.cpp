@@ -7,28 +7,6 @@
 
 namespace leakcheck {
 
-namespace {
-
-void prefetch_lines(const void* start, int first, int last)
-{
-    for (int line = first; line <= last; line++) {
-        prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(start) + static_cast<uintptr_t>(line * 64)));
-    }
-}
-
-// The collector's header lies in front of an object, and a function's fields go on for two cache lines.
-void prefetch_object(PyObject* object) { prefetch_lines(reinterpret_cast<char*>(object) - 16, 0, 2); }
-
-void prefetch_contents(PyObject* object)
-{
-    if (PyDict_CheckExact(object)) {
-        prefetch_lines(reinterpret_cast<PyDictObject*>(object)->ma_keys, 0, 2);
-    } else if (PyList_CheckExact(object)) {
-        prefetch(reinterpret_cast<PyListObject*>(object)->ob_item);
-    }
-}
-}  // namespace
-
 void Search::add_target(PyObject* object)
 {
     Node& node = graph_[graph_.add_given(object)];

@@ -10,6 +10,7 @@ constexpr uint64_t REMEMBERED = 256;  // an image has the branches from this siz
 constexpr uint64_t SHARE = 500;       // a branch with less than this part of all gains is not worth naming
 constexpr uint8_t MAX_DEPTH = 64;     // a linked list would otherwise be kept link by link
 constexpr int EXAMPLE_DEPTH = 6;
+constexpr size_t BATCH = 128;
 enum Choice : uint8_t { DROPPED, KEPT, EXAMPLE };
 
 void add_grains(uint32_t& grains, uint64_t more)
@@ -91,33 +92,67 @@ NodeId Weighing::above(NodeId id)
     return parent && graph_[parent].level == graph_[id].level ? parent : 0;
 }
 
+// Calls `visit` on the first `count` nodes of the search's order, each once its memory has been fetched.
+template <class Visit>
+void Weighing::for_each_fetched(size_t count, Visit&& visit)
+{
+    const Buffer<NodeId>& order = search_.order();
+    for (size_t i = 0; i < count; i++) {
+        if (i + 24 < count) {
+            prefetch(&graph_[order[i + 24]]);
+            prefetch_object(graph_[order[i + 16]].object);
+            prefetch_contents(graph_[order[i + 8]].object);
+        }
+        visit(order[i]);
+    }
+}
+
+// Strings, numbers and arrays have no node in the search. Like its edges, they are noted first and read a batch later.
+void Weighing::weigh_leaves(size_t count)
+{
+    std::vector<std::pair<PyObject*, NodeId>> noted;
+    auto weigh_noted = [&] {
+        for (auto [leaf, holder] : noted) {
+            if (graph_.matters(leaf) || !image_.objects.add(leaf)) {
+                continue;
+            }
+            NodeId owner = holder;
+            size_t nbytes = sizes_.of(leaf);
+            if (nbytes >= OWN_NODE) {
+                owner = graph_.add(leaf);
+                graph_[owner].parent = holder;
+                graph_[owner].level = graph_[holder].level;
+                weights_.resize(graph_.end());
+                search_.order().push(owner);
+            }
+            add_object(leaf, nbytes, owner);
+        }
+        noted.clear();
+    };
+    for_each_fetched(count, [&](NodeId id) {
+        graph_.for_each_referent(id, [&](PyObject* referent) {
+            prefetch(referent);
+            noted.emplace_back(referent, id);
+            if (noted.size() == BATCH) {
+                weigh_noted();
+            }
+        });
+    });
+    weigh_noted();
+}
+
 void Weighing::weigh_all()
 {
     Buffer<NodeId>& order = search_.order();
     weights_.reserve(graph_.end() + graph_.end() / 16);
     weights_.resize(graph_.end());
-    for (size_t i = 0, count = order.size(); i < count; i++) {
-        NodeId id = order[i];
+    size_t count = order.size();
+    weigh_leaves(count);  // first, or an object would take them for buffers of its own
+    for_each_fetched(count, [&](NodeId id) {
         PyObject* object = graph_[id].object;
         image_.objects.add(object);
-        graph_.for_each_referent(id, [&](PyObject* leaf) {
-            if (graph_.matters(leaf) || !image_.objects.add(leaf)) {
-                return;
-            }
-            NodeId owner = id;
-            size_t nbytes = sizes_.of(leaf);
-            if (nbytes >= OWN_NODE) {
-                owner = graph_.add(leaf);
-                graph_[owner].parent = id;
-                graph_[owner].level = graph_[id].level;
-                weights_.resize(graph_.end());
-                order.push(owner);
-            }
-            add_object(leaf, nbytes, owner);
-        });
-        // Its leaves come first, or it would take them for buffers of its own.
         add_object(object, sizes_.of(object) + sizes_.in_native_code(object), id);
-    }
+    });
     for (size_t i = order.size(); i-- > 0;) {
         const Weight& weight = weights_[order[i]];
         if (NodeId parent = above(order[i])) {

@@ -80,6 +80,12 @@ def garbage_among(
     """Append to `found` those of `objects` that nothing but that list, and others of them, refer to."""
 
 @final
+class Fence:
+    """The addresses of objects that no path of a search starts at or enters. It keeps none of them alive."""
+
+    def __init__(self, objects: Iterable[Any]) -> None: ...
+
+@final
 class HeapImage:
     """Where the objects were, and how heavy the larger branches. It keeps none of them alive."""
 
@@ -129,6 +135,7 @@ def search(
     frames_in_order: bool,
     scales: Scales | None,
     guides: list[Any],
+    fence: Fence | None,
 ) -> tuple[list[int], list[int], list[int], list[bool], list[int], list[int], bool, list[int], list[bool]]:
     """Fill `objects` with the nodes on the paths to the targets; see csrc/heap/search.h.
 

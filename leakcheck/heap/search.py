@@ -17,6 +17,7 @@ from leakcheck.heap.safe_read import is_a
 from leakcheck.heap.stacks import module_of, other_stacks, outward
 from leakcheck.unpatched import thread_id
 
+Fence = _native.Fence
 _Q = TypeVar("_Q", bound="Query")
 _OWN_MODULES = ("leakcheck.heap.", "leakcheck.tf.", "leakcheck.engine.", "leakcheck.meters.")
 
@@ -64,6 +65,8 @@ class Query(Own):
         """The names of the roots, by id."""
         self.roots = Objects()
         self.cuts = Objects()
+        self.fence: Fence | None = None
+        """Like `keep_out`, for many objects that stay the same from search to search."""
         self.barriers: list[tuple[tuple[type, ...], int]] = []
         """Types whose instances only a path of this level or above enters."""
         self.hidden: list[Any] = []
@@ -202,6 +205,7 @@ def search(
             frames_in_order=query.frames_last is not None,
             scales=scales,
             guides=guides,
+            fence=query.fence,
         )
 
     try:

@@ -30,9 +30,8 @@ from leakcheck.tf.libraries import (
     is_framework,
     is_framework_or_helper,
     is_library,
-    library_classes,
+    library_fence,
     library_folders,
-    library_namespaces,
     own_modules,
 )
 from leakcheck.tf.presence import Activity, is_imported, require_installed, unseen_framework

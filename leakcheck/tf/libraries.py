@@ -1,15 +1,18 @@
 """Tells the user's code from the libraries' code."""
 
 import functools
+import itertools
 import sys
 import tempfile
 import weakref
-from collections.abc import Callable
+from collections.abc import Mapping
 from types import ModuleType
+from typing import NamedTuple
 
 from leakcheck.heap import safe_read
 from leakcheck.heap.checker_refs import Objects
 from leakcheck.heap.collector import instances
+from leakcheck.heap.search import Fence
 from leakcheck.unpatched import SEPARATOR, STANDARD_LIBRARY
 
 FRAMEWORKS = ("tensorflow", "keras", "tf_keras", "tensorflow_probability")
@@ -29,6 +32,17 @@ _HELPERS = (
 _RUNNERS = ("leakcheck", "_pytest", "pluggy")  # wherever they are installed
 _INSTALLED = (f"{SEPARATOR}site-packages{SEPARATOR}", f"{SEPARATOR}dist-packages{SEPARATOR}")
 _libraries: set[str] = set()
+
+
+class _KnownFence(NamedTuple):
+    """A fence holds addresses, so it stands only while its modules and classes do."""
+
+    fence: Fence
+    modules: object
+    classes: Objects
+
+
+_fences: dict[object, _KnownFence] = {}
 
 
 def is_framework(module: object) -> bool:
@@ -65,19 +79,32 @@ def library_folders() -> list[str]:
     return [own, f"{tempfile.tempdir or '/tmp'}{SEPARATOR}__autograph_generated_file", *sorted(folders)]
 
 
-def library_namespaces() -> Objects:
-    """Return the modules that are not the program's own, and their globals, which functions lead to."""
-    return _namespaces(_libraries_among)
+def library_fence(*, with_classes: bool = False, but: tuple[str, ...] = ()) -> Fence:
+    """Return a fence around the modules that are not the program's own, and their globals, which functions lead to.
+
+    Any instance leads to its class, and so to the registries that the class has. `but` names modules to leave open.
+    """
+    modules = sys.modules.copy()
+    key = (with_classes, but)
+    places = (tuple(modules), tuple(map(id, modules.values())))
+    known = _fences.get(key)
+    if known is None or known.modules != places or any(each() is None for each in known.classes):
+        names = [name for name in _libraries_among(places[0]) if name not in but]
+        classes = _classes_among(set(names)) if with_classes else Objects()
+        fence = Fence(itertools.chain(_namespaces(modules, names), classes))
+        known = _fences[key] = _KnownFence(fence, places, Objects(map(weakref.ref, classes)))
+    return known.fence
 
 
 def own_modules() -> Objects:
     """Return the program's own modules, and their globals."""
-    return _namespaces(_others_among)
+    modules = sys.modules.copy()
+    return _namespaces(modules, _others_among(tuple(modules)))
 
 
-def _namespaces(among: Callable[[tuple[str, ...]], list[str]]) -> Objects:
-    modules, found = sys.modules.copy(), Objects()
-    for name in among(tuple(modules)):
+def _namespaces(modules: Mapping[str, object], names: list[str]) -> Objects:
+    found = Objects()
+    for name in names:
         if issubclass(type(module := modules[name]), ModuleType):
             found += (module, safe_read.attributes(module))
     return found
@@ -97,16 +124,9 @@ def _libraries_among(names: tuple[str, ...]) -> list[str]:
     return [name for name in names if name in _libraries]
 
 
-def library_classes() -> Objects:
-    """Return the libraries' classes. Any instance leads to one, and so to the registries that it has."""
-    return Objects(item for ref in _classes_among(len(sys.modules)) if (item := ref()) is not None)
-
-
-@functools.lru_cache(maxsize=1)
-def _classes_among(module_count: int) -> list[weakref.ref[type]]:
-    libraries = set(_libraries_among(tuple(sys.modules)))
+def _classes_among(modules: set[str]) -> Objects:
     classes = (item for item in instances((type,)) if type(_module_of(item)) is str)
-    return [weakref.ref(item) for item in classes if _module_of(item) in libraries]
+    return Objects(item for item in classes if _module_of(item) in modules)
 
 
 def _module_of(item: type) -> object:

@@ -4,7 +4,6 @@ A search shows one way to each object. So the reference on that way is cut, and 
 finds none.
 """
 
-import sys
 from dataclasses import replace
 
 from leakcheck.engine.census.listed import Listed
@@ -13,10 +12,10 @@ from leakcheck.engine.holders.query import KnownQuery
 from leakcheck.heap.chains import Chains
 from leakcheck.heap.checker_refs import Objects, Own
 from leakcheck.heap.collector import instances
-from leakcheck.heap.search import Forest, Guide, Level, Scope, search
+from leakcheck.heap.search import Fence, Forest, Guide, Level, Scope, search
 from leakcheck.reports.model import Finding, ReportData
 from leakcheck.reports.render.text import MAX_FINDINGS, ranked
-from leakcheck.tf import describe, is_eager_tensor, library_namespaces, own_modules
+from leakcheck.tf import describe, is_eager_tensor, library_fence, own_modules
 
 _MAX_SEARCHES = 16  # for one holder; an output of IPython takes five
 _ANY_RANGE = 255  # the most that a guide can have
@@ -35,9 +34,9 @@ class _Freeing(Own):
         self._may_be_in_a_cycle = False
         self.is_complete = False
 
-    def search_near(self, libraries: Objects) -> None:
+    def search_near(self, libraries: Fence) -> None:
         query = KnownQuery()
-        query.keep_out(libraries)
+        query.fence = libraries
         for _ in range(_MAX_SEARCHES):
             known = len(self.cuts)
             forest = search(self.listed.objects, query, Scope.REACHABLE)
@@ -105,8 +104,7 @@ def with_ways_to_free(report: ReportData, listed: list[Listed]) -> ReportData:
     places = Places()
     freeings = [_Freeing(entry, places) for entry in ordered[:MAX_FINDINGS]]
     # `sys` has the last traceback, and at Python's own prompt `builtins` has the last result.
-    near = {id(part) for name in ("sys", "builtins") for part in (sys.modules[name], vars(sys.modules[name]))}
-    libraries = Objects(item for item in library_namespaces() if id(item) not in near)
+    libraries = library_fence(but=("sys", "builtins"))
     for freeing in freeings:
         freeing.search_near(libraries)
     _search_libraries(freeings)

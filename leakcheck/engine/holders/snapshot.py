@@ -29,7 +29,7 @@ from leakcheck.tf import (
     is_empty_default_graph,
     is_framework,
     is_trace,
-    library_namespaces,
+    library_fence,
     op_count,
     row_by_name,
     size_of,
@@ -102,7 +102,7 @@ class Snapshot(Own):
             query.add_root(
                 frame, Level.HELD, f"{module_of(frame)}.{safe_read.shorten(frame.f_code.co_name)}()"
             )
-        query.keep_out(library_namespaces())
+        query.fence = library_fence()
         forest = self._search(self.rest, query, Scope.REACHABLE)
         levels = forest.levels
         self._parts.append(_Part(forest, query, [n for n in forest.targets if levels[n] == Level.HELD], True))

@@ -15,7 +15,7 @@ from leakcheck.heap.search import Scope
 from leakcheck.heap.sizes import HeapImage, NativeSizes, weigh_heap
 from leakcheck.meters.hooks import Blocks, paused
 from leakcheck.reports.model import Finding
-from leakcheck.tf import library_classes, library_namespaces
+from leakcheck.tf import library_fence
 from leakcheck.tf.host import heap_sizes
 
 NO_HOLDERS = 2**62
@@ -54,8 +54,7 @@ def weigh_holders(
     def weigh() -> Weighing:
         query.frames_last = is_library_frame
         if user_code_only:
-            query.keep_out(library_namespaces())
-            query.keep_out(library_classes())
+            query.fence = library_fence(with_classes=True)
         forest, scales = weigh_heap(
             query,
             Scope.REACHABLE if user_code_only else Scope.WHOLE,

@@ -14,6 +14,10 @@ from leakcheck.unpatched import time
 
 _TICK = 0.01
 _UNDISTURBED_SECONDS = 0.25
+_STEADY_TICKS, _STRIDE = (
+    300,
+    10,
+)  # waking for every tick costs 2%, so a program that is always busy gets fewer
 
 
 class Background(Own):
@@ -34,6 +38,8 @@ class Background(Own):
         self._sampler, self._on_sample, self._lock, self._delay = sampler, on_sample, lock, delay
         self._started = time.perf_counter()
         self._clock = 0.0
+        self._busy_ticks, self._tick_seconds = 0, 0.0
+        """How many ticks in a row were busy, and how long those before the first stride took."""
         self._own_seconds = 0.0  # left out, so that rates are those of the program alone
         self._interval = sys.getswitchinterval()
         self._stopping = False
@@ -50,25 +56,34 @@ class Background(Own):
     def _run(self) -> None:
         activity = Activity()
         while not self._stopping:
+            started = time.perf_counter()
+            # A tick takes longer than its sleep, by the wait for the GIL. A stride must stand for as long a time.
+            is_striding = self._busy_ticks >= _STEADY_TICKS
+            time.sleep(_TICK + is_striding * (_STRIDE - 1) * self._tick_seconds / _STEADY_TICKS)
             with (
                 self._lock,
                 contextlib.suppress(Exception),
             ):  # such as a MemoryError, which is not ours to print
-                if not self._stopping:
-                    self._tick(activity)
-            time.sleep(_TICK)
+                if self._stopping or not self._is_busy(activity, _STRIDE if is_striding else 1):
+                    self._busy_ticks, self._tick_seconds = 0, 0.0
+                    continue
+                self._busy_ticks += 1
+                self._tick_seconds += (time.perf_counter() - started) * (not is_striding)
+                self._clock += _TICK * (_STRIDE if is_striding else 1)
+                self._sample_if_due()
 
-    def _tick(self, activity: Activity) -> None:
-        is_moving = self._sampler.read_level()
+    def _is_busy(self, activity: Activity, ticks: int) -> bool:
+        is_moving = self._sampler.read_level(ticks)
         if is_imported():
             is_active = activity.since_last_asked() or is_moving
         else:  # the seconds of TensorFlow's import would thin out the samples of a short run that follows
             is_active = is_moving and "tensorflow" not in sys.modules
         if not is_active or time.perf_counter() - self._started < self._delay:
-            return
-        if not self._sampler.sample_count and is_importing_a_library():
-            return  # the account starts when the program's imports are over
-        self._clock += _TICK
+            return False
+        # The account starts when the program's imports are over.
+        return bool(self._sampler.sample_count) or not is_importing_a_library()
+
+    def _sample_if_due(self) -> None:
         if self._sampler.schedule.is_due((moment := self._moment(self._clock)).clock):
             started = time.thread_time()
             with self._undisturbed():

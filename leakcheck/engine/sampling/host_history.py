@@ -186,9 +186,9 @@ class HostHistory(Own):
         whole = self._whole
         if not whole.moments:
             return unplaced - whole.level >= _UNPLACED
-        rising = (
-            each for each in self.holders.values() if not each.in_user_code and each.holder.gain >= _SMALL
-        )
+        # Graphs are left out: every first trace fills some, and the history of tensors follows those that go on.
+        far = (each for each in self.holders.values() if not (each.in_user_code or each.holder.has_graphs))
+        rising = (each for each in far if each.holder.gain >= _SMALL)
         needs_samples = any(
             not (each.holder.is_new or each.idle) and len(whole.moments) <= SURE_RISES for each in rising
         )

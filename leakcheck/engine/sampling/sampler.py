@@ -58,11 +58,11 @@ class Sampler(Own):
         """Take the allocator hooks out. The samples so far can still be judged."""
         self._host.close()
 
-    def read_level(self) -> bool:
-        """Note the peak. Return whether other threads have computed, or memory has moved, since the last call."""
+    def read_level(self, ticks: int) -> bool:
+        """Note the peak. Return whether other threads have computed, or memory has moved, in the last `ticks`."""
         self._start_afresh_with_tensorflow()
         level, busy = process_memory(), time.process_time() - time.thread_time()
-        is_active = abs(level - self._level) >= _MOVED or busy - self._busy_seconds >= _BUSY_SECONDS
+        is_active = abs(level - self._level) >= _MOVED or busy - self._busy_seconds >= _BUSY_SECONDS * ticks
         self._peak, self._level, self._busy_seconds = max(self._peak, level), level, busy
         return is_active
 

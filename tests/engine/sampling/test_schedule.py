@@ -1,3 +1,9 @@
+import threading
+from unittest import mock
+
+import pytest
+
+from leakcheck.engine.sampling import background
 from leakcheck.engine.sampling.schedule import STEPS, Schedule
 
 
@@ -25,3 +31,23 @@ def test_a_slow_loop_is_sampled_within_its_share_and_more_often_while_it_rises()
 
 def test_a_crowd_of_objects_slows_the_pace():
     assert sampled_steps(100, seconds_a_step=0.001, objects=lambda _: 10_000)[-3:] == [8, 24, 72]
+
+
+def test_the_clock_of_a_busy_program_keeps_its_pace_when_ticks_are_left_out(monkeypatch):
+    """Each tick also waits 20 ms for the GIL. A clock that sped up would make a steady leak look like a plateau."""
+    readings, now = [], [0.0]
+
+    def sleep(seconds):
+        now[0] += seconds + 0.02
+        readings.append((now[0], follower._clock))
+        if now[0] > 60:
+            follower.stop()
+
+    sampler = mock.Mock(**{"schedule.is_due.return_value": False})
+    monkeypatch.setattr(background, "time", mock.Mock(sleep=sleep, perf_counter=lambda: now[0]))
+    monkeypatch.setattr(background._thread, "start_new_thread", mock.Mock())
+    monkeypatch.setattr(background.Background, "_is_busy", lambda *arguments: True)
+    follower = background.Background(sampler, print, threading.Lock())
+    follower._run()
+    assert len(readings) < 500
+    assert all(clock == pytest.approx(seconds / 3, abs=0.11) for seconds, clock in readings)
