@@ -1,4 +1,4 @@
-"""Baselines: the fingerprints that a project has accepted. docs/pytest.md describes the format."""
+"""Baselines: the fingerprints that a project has accepted. docs/baselines.md describes the format."""
 
 import json
 import re
