@@ -58,6 +58,7 @@ cdef extern from "watermark.h" namespace "leakcheck":
         Loss loss()
         bint rejuvenate()
         bint adopt(PyObject*)
+        bint can_adopt()
         bint is_planted()
         int pick_new(object, object) except -1
 
@@ -219,7 +220,7 @@ cdef class Watermark:
         cdef size_t count = 0
         fill_rules(rules, None, spared, barriers, [])
         self.require_planted()
-        if self.mark.loss() != Loss.NONE:
+        if self.mark.loss() != Loss.NONE or not self.mark.can_adopt():
             return 0
         cdef Release* release = new Release(rules, 0)
         cdef bint was_enabled = PyGC_Disable()

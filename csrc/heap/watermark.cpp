@@ -245,9 +245,20 @@ bool Watermark::rejuvenate()
     return true;
 }
 
+// Python 3.12 keeps its immortal objects among the frozen ones.
+bool Watermark::can_adopt()
+{
+    constexpr Py_ssize_t IMMORTAL = 1 << 29;
+    GcLink* link = next(gc.frozen);
+    while (link != gc.frozen && Py_REFCNT(object_of(link)) >= IMMORTAL) {
+        link = next(link);
+    }
+    return link == gc.frozen && !*gc.collecting;
+}
+
 bool Watermark::adopt(PyObject* object)
 {
-    if (*gc.collecting || !is_empty(gc.frozen) || !PyObject_GC_IsTracked(object)) {
+    if (!PyObject_GC_IsTracked(object)) {
         return false;
     }
     move_before(gc.generation[0], link_of(object), link_of(object));

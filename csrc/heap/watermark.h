@@ -35,7 +35,9 @@ public:
     // if a later watermark is open, whose sentinel would go along.
     bool rejuvenate();
 
-    // Makes an old object young, unless the program has frozen objects. It returns whether it did.
+    // False if the program has frozen objects, since an old one might be among them.
+    static bool can_adopt();
+    // Makes an old object young, and returns whether it did.
     static bool adopt(PyObject* object);
 
     bool is_planted() const { return sentinel_ != nullptr; }

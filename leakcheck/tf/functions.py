@@ -54,7 +54,8 @@ def trace_types() -> tuple[type, ...]:
 
 def is_library_function(function: Any) -> bool:
     """Whether a library defined it, so that the user can give it no signature."""
-    return is_framework(safe_read.attribute(function, "__module__"))
+    is_plain = type(function) is types.FunctionType  # on Python 3.14 its module is behind a getter
+    return is_framework(function.__module__ if is_plain else safe_read.attribute(function, "__module__"))
 
 
 def is_swish_gradient(item: Any) -> bool:

@@ -24,8 +24,3 @@ def in_use():
     _mallinfo2.restype = _Totals
     totals = _mallinfo2()
     return totals.in_use + totals.mapped + _SMALL_OBJECT * sys.getallocatedblocks()
-
-
-def least_share_of_a_graph():
-    """The model of a graph's size was fitted to TensorFlow 2.22. Older ones keep more copies of each constant."""
-    return 0.5 if int(sys.modules["tensorflow"].__version__.split(".")[1]) >= 22 else 0.25

@@ -5,6 +5,8 @@ Only the reference that a patch put in place is exempt. Whatever else holds the 
 
 import collections
 import functools
+import itertools
+import sys
 import types
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -14,6 +16,7 @@ from leakcheck.heap.checker_refs import Objects
 from leakcheck.heap.collector import instances
 from leakcheck.heap.roll import rare_instances
 from leakcheck.heap.search import Level, Query
+from leakcheck.heap.stacks import outward
 from leakcheck.unpatched import gc
 
 MOCK_MODULES = ("unittest.mock", "mock.mock")
@@ -64,17 +67,25 @@ def undone_by(steps: Iterable[Any]) -> Iterator[Any]:
         yield from (patch for key, patch in found.items() if names & (_STOPS if key in started else _EXITS))
 
 
-def in_with_statements(long_lived: Iterable[Any]) -> list[Any]:
-    """Return the patches that are waiting for an `__exit__`, unless `long_lived` has them. It lists the heap.
+def _is_exit(item: object) -> bool:
+    return type(item) is types.FunctionType and item.__name__ == "__exit__"
 
-    A running function's `with` statements cannot be read, but each has made a bound method.
+
+def _pending_exits() -> list[Any]:
+    """Return the `__exit__` of each open `with` statement, with its context manager. It lists the heap.
+
+    Before Python 3.14 a running function's stack cannot be read, but each statement has made a bound method. Since
+    then the stack can be read, and has the two side by side.
     """
-    exits = [
-        method
-        for method in instances((types.MethodType,))
-        if type(method.__func__) is types.FunctionType and method.__func__.__name__ == "__exit__"
-    ]
-    patches = list(undone_by(exits))
+    exits: list[Any] = [method for method in instances((types.MethodType,)) if _is_exit(method.__func__)]
+    for frame in outward(sys._getframe(1)):
+        exits += (pair for pair in itertools.pairwise(_native.frame_slots(frame)) if _is_exit(pair[0]))
+    return exits
+
+
+def in_with_statements(long_lived: Iterable[Any]) -> list[Any]:
+    """Return the patches that are waiting for an `__exit__`, unless `long_lived` has them."""
+    patches = list(undone_by(_pending_exits()))
     lasting = _reach(list(long_lived))[0] if patches else {}
     return [patch for patch in patches if id(patch) not in lasting]
 

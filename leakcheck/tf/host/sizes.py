@@ -14,14 +14,15 @@ from leakcheck.heap.collector import instances
 from leakcheck.heap.signals import reraise_from_handler
 from leakcheck.heap.sizes import NativeSizes
 from leakcheck.tf import contents, private
-from leakcheck.tf.memory import buffers, exact
+from leakcheck.tf.memory import buffers, exact, runtime
 from leakcheck.tf.private import need
 from leakcheck.tf.tracked_types import tracked
 
 _TENSOR, _VARIABLE = 630, 1860  # a handle and its bookkeeping, without the elements
 _OP = 2600
 _FUNCTION, _FUNCTION_OP = 30_000, 5000  # an op takes 3.6 KB until the function first runs, and then 7.3 KB
-_CONSTANT_COPIES = 3.5  # a function keeps each constant twice until it first runs, and then six times
+# A function keeps each constant twice until it first runs. Then it keeps it six or seven times, or before 2.19 eleven.
+_CONSTANT_COPIES, _CONSTANT_COPIES_BEFORE_2_19 = 4, 6
 _INLINE_TEXT = 22  # a string up to this long lies in the tensor's own buffer
 _MOST_STRINGS = 1_000_000  # measuring a tensor's text copies it for a moment
 
@@ -135,7 +136,9 @@ def graph_bytes(graph: Any) -> int:
         constants = sum(_constant_bytes(op) for op in ops if op.type == "Const")
         nbytes = _OP * len(ops) + constants
         if graph.building_function:
-            nbytes = _FUNCTION + _FUNCTION_OP * len(ops) + int(_CONSTANT_COPIES * constants)
+            is_older = runtime.tf().__version__.startswith(("2.16.", "2.17.", "2.18."))
+            copies = _CONSTANT_COPIES_BEFORE_2_19 if is_older else _CONSTANT_COPIES
+            nbytes = _FUNCTION + _FUNCTION_OP * len(ops) + copies * constants
         known = _graphs[graph] = (graph.version, nbytes)
     return known[1]
 

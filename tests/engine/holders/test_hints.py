@@ -24,16 +24,11 @@ def test_following_each_hint_stops_the_growth(python, memory):
     def works(hint, advice, rates, retained):
         leaking, *mended = rates
         is_told = all(words in hint for words in advice) and "numpy()" not in hint
-        return (
-            is_told
-            and leaking > LEAK
-            and max(mended) < leaking / 8
-            and retained > leaking * true_heap.least_share_of_a_graph()
-        )
+        return is_told and leaking > LEAK and max(mended) < leaking / 10 and retained > leaking / 2
 
     cases = json.loads(done.stdout)
     assert cases
-    assert {name: case for name, case in cases.items() if not works(**case)} == {}
+    assert not (wrong := {name: case for name, case in cases.items() if not works(**case)}), json.dumps(wrong)
 
 
 @pytest.mark.parametrize(

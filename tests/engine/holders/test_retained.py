@@ -17,7 +17,7 @@ EACH_SORT = ("slices", "arrays beside tensors", "mock", "lru_cache", "graph: con
 def is_close(name, retained, freed):
     if name.startswith("unknown"):
         return retained is None
-    low, high = (true_heap.least_share_of_a_graph(), 2) if name.startswith("graph") else (0.75, 1.25)
+    low, high = (0.5, 2) if name.startswith("graph") else (0.75, 1.25)
     return retained is not None and low * freed <= retained <= high * freed
 
 

@@ -15,7 +15,7 @@ from leakcheck import assert_no_new_tensors, register_holder
 from leakcheck.engine.tensors import near_search
 from leakcheck.engine.tensors.survivors import Survivors
 from leakcheck.heap import collector
-from leakcheck.heap.holder_table import unregister_holder
+from support.own_runtime import own_runtime
 from support.verdicts import verdict
 
 pytestmark = pytest.mark.skipif(collector.scanner() == "census", reason="the fast paths need the watermark")
@@ -32,31 +32,33 @@ def summary(found):
     )
 
 
-@pytest.fixture
-def pairs(monkeypatch):
-    """For each check that gets past its new objects: the fast verdict, or None, and the full one."""
+def both_verdicts():
+    """For each check that gets past its new objects, the list gets the fast verdict or None, and the full one."""
     found, judge_nearby = [], Survivors._judge_nearby
 
     def both(self, is_wide):
         if (fast := judge_nearby(self, is_wide=is_wide)) is None and not is_wide:
             return None
-        with monkeypatch.context() as patch:
-            patch.setattr(near_search.NearSearch, "again", lambda *arguments: None)
-            full = self._judge_whole_heap()
+        again, near_search.NearSearch.again = near_search.NearSearch.again, lambda *arguments: None
+        full = self._judge_whole_heap()
+        near_search.NearSearch.again = again
         found.append((fast and summary(fast), summary(full)))
         return full
 
-    monkeypatch.setattr(Survivors, "_judge_nearby", both)
-    near_search.forget()
+    Survivors._judge_nearby = both
     return found
 
 
-def test_random_leaks_get_the_same_verdict(app, pairs):
+@own_runtime(TF_CPU_ALLOCATOR_USE_BFC=None)
+def test_random_leaks_get_the_same_verdict():
+    """It has a process of its own, since the finalizers that other tests leave would force the full search."""
+    app = sys.modules["app"] = types.ModuleType("app")
+    app.KEPT, pairs = [], both_verdicts()
     rng, sizes = random.Random(0), iter(range(1, 99))
     far = sys.modules["keras.far"] = types.ModuleType("keras.far")  # it passes for a library's
     far.STATE, app.CACHE, app.MODULE = types.SimpleNamespace(seen=[]), {}, tf.Module()
     far.step = tf.function(lambda x: x * 2, autograph=False)
-    row = register_holder("app.CACHE")
+    register_holder("app.CACHE")
     leaks = [
         lambda value: app.KEPT.append({"loss": value}),
         lambda value: far.STATE.seen.append(value),
@@ -70,20 +72,16 @@ def test_random_leaks_get_the_same_verdict(app, pairs):
         for leak in chosen:
             leak(value)
 
-    try:
-        for turn in range(10):
-            if turn == 7:  # a shorter way to a holder whose old way still stands
-                app.SEEN = far.STATE.seen
-            chosen = [leaks[(1, 4, 0)[turn % 3]], *rng.sample(leaks, rng.randrange(2))]
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                assert_no_new_tensors(fail_on="none", ignore=rng.choice([(), "app.KEPT*"]))(body)(chosen)
-    finally:
-        unregister_holder(row)
-        del sys.modules["keras.far"]
+    for turn in range(10):
+        if turn == 7:  # a shorter way to a holder whose old way still stands
+            app.SEEN = far.STATE.seen
+        chosen = [leaks[(1, 4, 0)[turn % 3]], *rng.sample(leaks, rng.randrange(2))]
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            assert_no_new_tensors(fail_on="none", ignore=rng.choice([(), "app.KEPT*"]))(body)(chosen)
     proved = [(fast, full) for fast, full in pairs if fast is not None]
     assert [fast for fast, _ in proved] == [full for _, full in proved]
-    assert len(proved) >= 2  # with no finalizer of another test module alive, it is about twice as many
+    assert len(proved) >= 4
 
 
 class Registered:
