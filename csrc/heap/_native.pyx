@@ -123,6 +123,7 @@ cdef extern from "release.h" namespace "leakcheck":
         vector[SizeMethod] methods
         unordered_map[ObjectPointer, size_t] natives
         PyObject* native_types
+        bint natives_are_new
     cdef cppclass Freed "leakcheck::Release::Freed":
         size_t nbytes
         vector[ObjectPointer] natives
@@ -452,8 +453,9 @@ cdef class Scales:
 
     def __cinit__(
         self, *, array_type, list methods, tuple native_types, dict natives, HeapImage earlier, bytes blocks, watched,
-        uint64_t least,
+        uint64_t least, bint natives_are_new,
     ):
+        self.sizes.natives_are_new = natives_are_new
         fill_sizes(self.sizes, array_type, methods, native_types)
         for address, nbytes in natives.items():
             self.sizes.natives[<PyObject*><size_t>address] = nbytes

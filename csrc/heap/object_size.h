@@ -22,6 +22,7 @@ struct SizeRules {
     std::vector<Method> methods;                    // the first that fits is used
     std::unordered_map<PyObject*, size_t> natives;  // what some objects keep in native code
     PyObject* native_types = nullptr;               // a tuple: the types of those objects
+    bool natives_are_new = false;                   // they count as recorded, though sampling passed them over
 };
 
 class ObjectSizes {
@@ -57,6 +58,8 @@ public:
         auto found = is_native_type(Py_TYPE(object)) ? rules_.natives.find(object) : rules_.natives.end();
         return found == rules_.natives.end() ? 0 : found->second;
     }
+
+    bool natives_are_new() const { return rules_.natives_are_new; }
 
     bool is_native_type(PyTypeObject* type) { return kind_of(type) & NATIVE; }
 

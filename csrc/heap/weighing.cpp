@@ -63,7 +63,7 @@ uint64_t Weighing::claim_blocks(PyObject* object, NodeId owner, size_t& nbytes)
 {
     PyTypeObject* type = Py_TYPE(object);
     const Block* own = claim(reinterpret_cast<uintptr_t>(object) - ObjectSizes::header_of(type), owner);
-    uint64_t weight = own ? own->weight + sizes_.in_native_code(object) : 0;
+    uint64_t weight = (own ? own->weight : 0) + (own || sizes_.natives_are_new() ? sizes_.in_native_code(object) : 0);
     if (sizes_.has_buffers(object)) {
         const auto* words = reinterpret_cast<const uintptr_t*>(object);
         size_t count = static_cast<size_t>(type->tp_basicsize) / sizeof(uintptr_t);

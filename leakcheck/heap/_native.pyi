@@ -111,6 +111,7 @@ class Scales:
         methods: list[Any],
         native_types: tuple[type, ...],
         natives: dict[int, int],
+        natives_are_new: bool,
         earlier: HeapImage | None,
         blocks: bytes | None,
         watched: Iterable[int],

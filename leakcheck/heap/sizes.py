@@ -104,6 +104,8 @@ class NativeSizes(NamedTuple):
 
     types: tuple[type, ...] = ()
     nbytes: dict[int, int] = {}
+    are_new: bool = False
+    """Whether all were made while blocks were recorded. Otherwise one is a gain only if its own block was."""
 
 
 def weigh_heap(
@@ -125,6 +127,7 @@ def weigh_heap(
         methods=_size_methods(),
         native_types=natives.types,
         natives=natives.nbytes,
+        natives_are_new=natives.are_new,
         earlier=earlier,
         blocks=blocks,
         watched=watched,

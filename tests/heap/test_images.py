@@ -11,7 +11,7 @@ KEPT = []
 
 
 def weigh(earlier=None):
-    return weigh_holders(KnownQuery(), Options(), least=2**20, earlier=earlier, with_tensors=False)
+    return weigh_holders(KnownQuery(), Options(), least=2**20, earlier=earlier)
 
 
 @pytest.mark.parametrize("small", [lambda: np.ones(1), lambda: bytearray(1)])

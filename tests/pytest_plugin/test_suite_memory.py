@@ -98,6 +98,23 @@ def test_without_hooks_python_holders_still_fail_and_enter_a_baseline(session, g
     assert "Stale" not in plain.summary
 
 
+def test_the_tensors_of_a_test_that_is_not_judged_have_their_holder(session, write):
+    write(
+        "test_unjudged.py",
+        """
+        import pytest, tensorflow as tf
+        OLDER, KEPT = [tf.fill([2**22], 1.5)], []
+
+        @pytest.mark.no_leakcheck
+        def test_keeps():
+            KEPT.extend(tf.fill([2**20], 1.5) for _ in range(4))
+        """,
+    )
+    done = session("--leakcheck-host")
+    assert by_test(done, "test_unjudged.KEPT") == {"test_keeps": 16}, done.text
+    assert "OLDER" not in done.text and shares(done).get("<tensors>", 0) < 1
+
+
 REGISTRIES = """
 import atexit, linecache, logging, logging.handlers, numpy as np, pytest, _pydecimal, _pyio, argparse, inspect
 

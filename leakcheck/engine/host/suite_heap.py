@@ -12,14 +12,15 @@ from leakcheck.engine.host.weighing import NO_HOLDERS, Weighing, weigh_holders
 from leakcheck.engine.options import Options
 from leakcheck.engine.probe import Probe
 from leakcheck.engine.tensors.survivors import Survivors
-from leakcheck.heap import imports
+from leakcheck.heap import collector, imports
 from leakcheck.heap.checker_refs import Own
-from leakcheck.heap.sizes import HeapImage
+from leakcheck.heap.sizes import HeapImage, NativeSizes
+from leakcheck.heap.weakset import WeakObjects
 from leakcheck.meters.heap_totals import heap_in_use
 from leakcheck.meters.hooks import Blocks, HooksUnavailable, Recording, paused
 from leakcheck.meters.process import process_memory
 from leakcheck.reports.model import Finding, ReportData
-from leakcheck.tf import library_folders
+from leakcheck.tf import library_folders, tracked
 
 IMPORTS = 1
 """The label of what imports allocate. The nth test has the label 2n, and what is not charged to it has 2n + 1."""
@@ -43,6 +44,8 @@ class SuiteHeap(Own):
         self.first_image: HeapImage | None = None
         self.last_image: HeapImage | None = None
         self.label = 0
+        self.older = WeakObjects(collector.instances(tracked().sampled))
+        """The tensors, variables and graphs from before the first test."""
         try:
             self.recording = Recording(self.interval, library_folders())
             self.origins = Origins(self.recording)
@@ -54,7 +57,7 @@ class SuiteHeap(Own):
 
     def take_image(self) -> None:
         self.last_image = weigh_holders(
-            KnownQuery(), self.options, least=NO_HOLDERS, with_tensors=False
+            KnownQuery(), self.options, least=NO_HOLDERS, native_sizes=NativeSizes
         ).image
 
     def begin(self, test: str) -> None:
@@ -170,7 +173,7 @@ class SuiteProbe(Probe):
             earlier=self._heap.last_image,
             blocks=blocks,
             user_code_only=user_code_only,
-            with_tensors=False,
+            native_sizes=NativeSizes,
             is_new=survivors.holder_search.is_new,
         )
 

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate
 
 from leakcheck.engine.holders.query import KnownQuery
@@ -17,6 +18,7 @@ from leakcheck.heap.checker_refs import Objects, Own
 from leakcheck.heap.search import Level
 from leakcheck.meters.hooks import Blocks, paused
 from leakcheck.reports.model import Account, Finding, ReportData, Share
+from leakcheck.tf.host import heap_sizes
 
 _LEAST_SHARE = 2**18  # four samples; less is mostly chance
 _MOST_TESTS = 20  # for each holder or cause
@@ -59,7 +61,10 @@ class SuiteShares(Own):
         for part in self._runner:
             query.add_known(part, RECORD_OF_TESTS)
         least = min(_LEAST_SHARE, heap.tolerance)
-        return weigh_holders(query, heap.options, least=least, earlier=heap.first_image, blocks=blocks)
+        sizes = partial(heap_sizes, None if blocks is None else heap.older)
+        return weigh_holders(
+            query, heap.options, least=least, earlier=heap.first_image, blocks=blocks, native_sizes=sizes
+        )
 
     def _share_blocks(self, everything: Blocks, origins: Origins) -> None:
         imported = sum(total.nbytes for total in everything.totals() if total.label == IMPORTS)

@@ -42,13 +42,13 @@ def weigh_holders(
     watched: Collection[int] = (),
     growing: Collection[int] = (),
     user_code_only: bool = False,
-    with_tensors: bool = True,
+    native_sizes: Callable[[], NativeSizes] = heap_sizes,
     is_new: Callable[[Any], bool] = lambda item: False,
 ) -> Weighing:
     """Return the holders that have gained `least` bytes, by name. It costs about two searches of the heap.
 
     The holders whose addresses are `watched` are returned whatever they gained. Those that are `growing` are taken
-    as a whole. Without `with_tensors`, what tensors and graphs keep in native code is not counted. It uses up `query`.
+    as a whole. `native_sizes` says what tensors and graphs keep in native code. It uses up `query`.
     """
 
     def weigh() -> Weighing:
@@ -58,7 +58,7 @@ def weigh_holders(
         forest, scales = weigh_heap(
             query,
             Scope.REACHABLE if user_code_only else Scope.WHOLE,
-            heap_sizes() if with_tensors else NativeSizes(),
+            native_sizes(),
             least=least,
             earlier=earlier,
             blocks=None if blocks is None else blocks.packed,
@@ -102,7 +102,7 @@ def _add(holders: dict[str, PythonHolder], holder: PythonHolder, options: Option
 def large_holders(least: int) -> list[Finding]:
     """Return the program's holders of at least `least` bytes, besides the elements of tensors, largest first."""
     query = KnownQuery().add_known_holders(whole_heap=True)
-    found = weigh_holders(query, Options(), least=least, with_tensors=False).holders.values()
+    found = weigh_holders(query, Options(), least=least, native_sizes=NativeSizes).holders.values()
     findings = (
         replace(h.finding, kind="live", hint="") for h in found if h.nbytes >= least and not h.is_cache
     )

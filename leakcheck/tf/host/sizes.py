@@ -13,6 +13,7 @@ from leakcheck.heap.checker_refs import Objects
 from leakcheck.heap.collector import instances
 from leakcheck.heap.signals import reraise_from_handler
 from leakcheck.heap.sizes import NativeSizes
+from leakcheck.heap.weakset import WeakObjects
 from leakcheck.tf import contents, private
 from leakcheck.tf.memory import buffers, exact, runtime
 from leakcheck.tf.private import need
@@ -106,12 +107,17 @@ def own_bytes(item: Any) -> int:
     return _TENSOR + (sum(buffer[2] for buffer in found) or contents.size_of(item)[1])
 
 
-def heap_sizes() -> NativeSizes:
-    """Return what every live tensor, variable and graph keeps in the process's heap, and not on a GPU."""
+def heap_sizes(older: WeakObjects | None = None) -> NativeSizes:
+    """Return what every live tensor, variable and graph keeps in the process's heap, and not on a GPU.
+
+    If the `older` ones are given, it returns the new ones alone.
+    """
     if not (types := tracked().sampled):
         return NativeSizes()
     sizes, counted = {}, set[int]()
     for item in instances(types):
+        if older is not None and item in older:
+            continue
         if type(item) is types[0]:
             found = _buffers_of(item) or [("cpu", id(item), _host_bytes(item), 0, 0, 0)]
             on_host = {address: size for name, address, size, *_ in found if "cpu" in name.lower()}
@@ -124,7 +130,7 @@ def heap_sizes() -> NativeSizes:
         elif (handle := buffers.handle_of(item)) is not None and id(handle) not in counted:
             counted.add(id(handle))
             sizes[id(item)] = _VARIABLE + _host_bytes(item)
-    return NativeSizes(types, sizes)
+    return NativeSizes(types, sizes, are_new=older is not None)
 
 
 def graph_bytes(graph: Any) -> int:
