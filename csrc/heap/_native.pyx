@@ -444,11 +444,12 @@ cdef class HeapImage:
 cdef class Scales:
     cdef SizeRules sizes
     cdef HeapImage before
-    cdef object kept, blocks
+    cdef readonly tuple kept
+    cdef object blocks
     cdef vector[size_t] watched
     cdef uint64_t least
     cdef readonly HeapImage image
-    cdef readonly list nbytes, earlier, fresh, is_example
+    cdef readonly list addresses, nbytes, earlier, fresh, is_example
     cdef readonly bytes owners
 
     def __cinit__(
@@ -479,9 +480,10 @@ cdef class Scales:
             self.owners = (<const char*>weighing.owners().data())[: weighing.owners().size() * sizeof(int32_t)]
         finally:
             del weighing
-        self.nbytes, self.earlier, self.fresh, self.is_example = [], [], [], []
+        self.addresses, self.nbytes, self.earlier, self.fresh, self.is_example = [], [], [], [], []
         for index in range(branches.size()):
             nodes.push_back(branches[index].node)
+            self.addresses.append(<size_t>branches[index].node.object)
             self.nbytes.append(branches[index].nbytes)
             self.earlier.append(branches[index].earlier)
             self.fresh.append(branches[index].fresh)

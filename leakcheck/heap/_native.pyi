@@ -96,7 +96,11 @@ class HeapImage:
 class Scales:
     """Makes a search weigh all that it reaches, and return the branches that gained; see weighing.h."""
 
+    kept: tuple[Any, ...]
+    """The arguments that it has borrowed pointers into."""
     image: HeapImage
+    addresses: list[int]
+    """Of the branches' own objects. The search returns a copy of a tuple that may be under construction."""
     nbytes: list[int]
     earlier: list[int]
     fresh: list[int]

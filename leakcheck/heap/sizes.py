@@ -133,5 +133,5 @@ def weigh_heap(
         watched=watched,
         least=least,
     )
-    query.keep_out(Objects([scales.nbytes, scales.earlier, scales.fresh, scales.is_example]))
+    query.keep_out(Objects([scales.kept]))
     return search(Objects(), query, scope, scales=scales), scales

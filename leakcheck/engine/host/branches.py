@@ -15,10 +15,11 @@ from leakcheck.engine.host.python_holders import Owner, PythonHolder
 from leakcheck.heap import _native, safe_read
 from leakcheck.heap.chains import Chains, describe_with_arrays
 from leakcheck.heap.checker_refs import Own
-from leakcheck.heap.collector import array_type
+from leakcheck.heap.collector import array_type, scanner
 from leakcheck.heap.holder_table import KnownHolder
 from leakcheck.heap.search import Forest, Level
 from leakcheck.heap.stacks import local_variables, module_of, outward
+from leakcheck.meters._hooks import Paused
 from leakcheck.reports.model import Finding, fingerprint_of
 from leakcheck.tf import (
     HolderRules,
@@ -85,11 +86,24 @@ class BranchPicker(Own):
         ]
 
     def _is_in_flight(self, node: int, own_locals: set[int]) -> bool:
-        """A running function, its cells and on 3.10 its locals look as if native code held them."""
-        item = self._forest.objects[node]
+        """What only a running call refers to looks as if native code held it.
+
+        The search's own arguments have lost that reference by now. The calls around it still have theirs.
+        """
+        forest = self._forest
+        if forest.parents[node] >= 0 or not self._chains.is_native(node):
+            return False
+        # Leave out the argument and the forest's reference. The census scanner's list had one too.
+        references = sys.getrefcount(forest.objects[node]) - 2 + (scanner() == "census")
+        item = forest.objects[node]
+        if type(item) is tuple:  # the forest may have a copy of it
+            return any(safe_read.is_a(part, Own) for part in item[:3])
+        if references < forest.found[node] + forest.excess[node]:
+            return True
+        if type(item) is types.MethodType:
+            return safe_read.is_a(item.__self__, Paused)
         is_own = type(item) is types.FunctionType and str(item.__module__).startswith("leakcheck.")
-        is_own = is_own or type(item) is types.CellType or id(item) in own_locals
-        return is_own and self._forest.parents[node] < 0 and self._chains.is_native(node)
+        return is_own or type(item) is types.CellType or id(item) in own_locals
 
     def holder_of(self, node: int) -> int:
         """Return the nearest picked node at or above `node`, or -1."""
@@ -194,7 +208,7 @@ class BranchPicker(Own):
             owner=self._owner(node, way[-1]),
             has_graphs=has_graphs,
             is_opaque=not all(safe_read.is_a(item, (*_PLAIN, array_type() or str)) for item in items),
-            addresses={id(forest.objects[weighed])},
+            addresses={scales.addresses[weighed]},
         )
 
     def _owner(self, node: int, end: int) -> Owner:

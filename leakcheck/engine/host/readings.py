@@ -10,7 +10,7 @@ from leakcheck.engine.host.python_holders import PythonHolder
 from leakcheck.engine.host.weighing import NO_HOLDERS, Weighing, weigh_holders
 from leakcheck.engine.options import Options
 from leakcheck.heap import collector
-from leakcheck.heap.checker_refs import Own
+from leakcheck.heap.checker_refs import Objects, Own
 from leakcheck.heap.search import Level
 from leakcheck.meters.heap_totals import heap_in_use
 from leakcheck.meters.hooks import Recording
@@ -82,7 +82,7 @@ class Readings(Own):
             least=self.least if last else NO_HOLDERS,
             earlier=last.image if last else None,
             blocks=blocks,
-            watched=[address for holder in known.values() for address in holder.addresses],
+            watched=Objects(address for holder in known.values() for address in holder.addresses),
         )
         native = Counter[int]()
         for total in () if blocks is None else blocks.totals(weighing.claimed):

@@ -1,10 +1,12 @@
 """assert_no_host_growth. Each body runs in a process of its own, whose frozen heap makes full collections cheap."""
 
 import collections
+import ctypes
 import functools
 import io
 import itertools
 import logging
+import os
 import queue
 import sys
 import tempfile
@@ -107,6 +109,17 @@ def test_with_no_tolerance_a_broken_extension_and_a_kept_float_fail():
     folder.cleanup()
     assert holders(strict(lambda: KEPT.append(next(NUMBERS) / 7))) == ["KEPT"]
     strict(lambda: len([extension.free_bytes(), extension.do_decref(), tf.ones([2, 2]) @ tf.ones([2, 2])]))()
+
+
+@pytest.mark.parametrize("scanner", ["watermark", "census"])
+@in_a_process
+def test_a_container_that_native_code_keeps_is_not_taken_for_an_argument_in_flight(scanner):
+    def strand(make):
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(make([[bytes(2**16)]])))
+
+    os.environ["LEAKCHECK_SCANNER"] = scanner
+    for make in (list, tuple):
+        assert holders(functools.partial(check(strand), make)) == [f"<native {make.__name__}>"]
 
 
 @with_hooks
