@@ -68,7 +68,7 @@ class _Cleanup(Own):
         self._session = KerasSession()
         self._mark: Mark | None = None
         with contextlib.suppress(collector.UnmeasurableError):
-            self._mark = open_mark(tracked().memory)
+            self._mark = open_mark(lambda: tracked().memory)
 
     def run(self, case: object, *, failed: bool) -> None:
         try:

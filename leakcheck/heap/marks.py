@@ -2,6 +2,7 @@
 
 import weakref
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 from leakcheck.heap import _native
@@ -36,9 +37,9 @@ class Mark(Own, ABC):
         """Undo all that the mark changed. Closing twice is harmless."""
 
 
-def open_mark(types: tuple[type, ...]) -> Mark:
-    """Mark this moment. The mark may be asked about `types`, and about types that are defined later."""
-    return WatermarkMark() if scanner() == "watermark" else CensusMark(types)
+def open_mark(types: Callable[[], tuple[type, ...]]) -> Mark:
+    """Mark this moment. The mark may be asked about `types()`, and about types that are defined later."""
+    return WatermarkMark() if scanner() == "watermark" else CensusMark(types())
 
 
 class WatermarkMark(Mark):

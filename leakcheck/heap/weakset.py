@@ -18,7 +18,8 @@ class WeakObjects(Own):
 
     def __init__(self, objects: Iterable[Any] = ()) -> None:
         self._references: dict[int, weakref.ref[Any]] = {}
-        self.update(objects)
+        if objects:
+            self.update(objects)
 
     def update(self, objects: Iterable[Any]) -> None:
         for item in objects:

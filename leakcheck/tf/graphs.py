@@ -20,11 +20,11 @@ def open_graphs() -> list[Any]:
     return list(need("graph_stack").stack) if private.is_loaded() else []
 
 
-def strategy_scopes() -> list[Any]:
-    """Return the strategy scopes that are open on the global default graph."""
+def strategy_depth() -> int:
+    """Return how many strategy scopes are open on the global default graph."""
     graph = read(need("graph_stack"), GLOBAL_GRAPH)
     graph = graph.model if type(graph) is _Deferred else graph
-    return [] if graph is None else list(read(graph, private.GRAPH_STRATEGIES))
+    return 0 if graph is None else len(read(graph, private.GRAPH_STRATEGIES))
 
 
 def _successor(old: Any) -> Any:
@@ -120,12 +120,12 @@ class FreshGraph(Own):
         """Put the old graph back, and return the fresh one if it was made and has no ops."""
         if not self.swapped:
             return None
-        fresh, old = global_graph(), self._old
+        fresh, old = read(stack := need("graph_stack"), GLOBAL_GRAPH), self._old
         # With no old graph there is no list of scopes to share, so a scope that is still open keeps its graph.
-        if old is not None or not strategy_scopes():
-            setattr(need("graph_stack"), GLOBAL_GRAPH, old)
+        if old is not None or not strategy_depth():
+            setattr(stack, GLOBAL_GRAPH, old)
         self.swapped, self._old = False, None
-        return fresh if fresh is not None and fresh is not old and not fresh.version else None
+        return None if fresh is None or fresh is old or type(fresh) is _Deferred or fresh.version else fresh
 
 
 def empty_thread_graphs() -> list[Any]:

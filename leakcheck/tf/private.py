@@ -120,9 +120,12 @@ TF_KERAS_TABLES = (
 )  # TF_KERAS_BACKEND
 
 
+_LATE_MODULE = f"{_TF}.eager.backprop"
+
+
 def is_loaded() -> bool:
     """Whether the program has imported TensorFlow. A check never does: that would fix its settings too early."""
-    return sys.modules.get("tensorflow") is not None and f"{_TF}.eager.backprop" in sys.modules
+    return _LATE_MODULE in sys.modules and sys.modules.get("tensorflow") is not None
 
 
 def _missing(name: str) -> UnmeasurableError:

@@ -27,24 +27,24 @@ class State(NamedTuple):
 _DEFAULT = State()
 
 
-def _policy_name(policy: Any) -> str:
-    return "float32" if policy is None else str(policy.name)
-
-
 def current_state() -> State:
+    """Every check calls it twice, so it makes as few calls as it can."""
     if not private.is_loaded():
         return _DEFAULT
     context = need("context_safe")()
-    tracker = getattr(sys.modules.get(private.KERAS_STATE), private.KERAS_TRACKER, None)
-    return State(
+    keras, tf_keras = sys.modules.get(private.KERAS_STATE), sys.modules.get(private.TF_KERAS_POLICY)
+    policy = keras and getattr(getattr(keras, private.KERAS_TRACKER, None), "dtype_policy", None)
+    tf_keras_policy = tf_keras and getattr(tf_keras, private.TF_KERAS_GLOBAL_POLICY, None)
+    fields = (
         "" if context is None else context.device_name,
-        len(graphs.strategy_scopes()),
+        graphs.strategy_depth(),
         len(need("session_stack").stack),
-        _policy_name(getattr(tracker, "dtype_policy", None)),
-        _policy_name(getattr(sys.modules.get(private.TF_KERAS_POLICY), private.TF_KERAS_GLOBAL_POLICY, None)),
+        "float32" if policy is None else str(policy.name),
+        "float32" if tf_keras_policy is None else str(tf_keras_policy.name),
         bool(need("functions_run_eagerly")()),
         tapes.is_any_open(),
     )
+    return _DEFAULT if fields == _DEFAULT else State._make(fields)
 
 
 class StateWatch:

@@ -41,6 +41,10 @@ def tracked() -> TrackedTypes:
     return _types_given(len(sys.modules), len(TABLE.rows), id(TABLE.rows)) if private.is_loaded() else _NONE
 
 
+def watched_types() -> tuple[type, ...]:
+    return tracked().watched
+
+
 @functools.cache
 def _tensorflow_types() -> TrackedTypes:
     memory = (need("Tensor"), need("Variable"), need("Graph"))

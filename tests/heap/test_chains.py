@@ -285,7 +285,8 @@ def test_a_failed_allocation_is_a_memory_error_and_the_next_search_works():
 
 
 def test_the_interpreter_exits_cleanly_with_a_mark_open():
-    script = "from leakcheck.heap.marks import open_mark; a = open_mark((list,)); b = [open_mark((list,))]; b.append(b)"
+    script = "from leakcheck.heap.marks import open_mark; types = lambda: (list,)"
+    script += "; a = open_mark(types); b = [open_mark(types)]; b.append(b)"
     done = subprocess.run([sys.executable, "-X", "dev", "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
 

@@ -81,7 +81,7 @@ def test_garbage_made_between_marks_does_not_pile_up():
         token.me = token
         references.append(weakref.ref(token))
         del token
-        with contextlib.closing(open_mark((Token,))) as mark:
+        with contextlib.closing(open_mark(lambda: (Token,))) as mark:
             mark.watermark or mark.collect_new()
     assert not any(reference() for reference in references)
 

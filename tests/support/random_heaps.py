@@ -300,7 +300,7 @@ if __name__ == "__main__":  # a small heap of its own keeps full collections che
     gc.collect()
     if check is mark_mismatches:
         gc.freeze()
-    wrong = run(lambda: open_mark((Token,)), check, range(int(sys.argv[2]), int(sys.argv[3])))
+    wrong = run(lambda: open_mark(lambda: (Token,)), check, range(int(sys.argv[2]), int(sys.argv[3])))
     print(
         f"{collector.scanner()}: {len(wrong)} wrong of {int(sys.argv[3]) - int(sys.argv[2])}",
         *wrong.items(),

@@ -7,7 +7,7 @@ from leakcheck.heap.checker_refs import Own
 from leakcheck.heap.collector import UnmeasurableError
 from leakcheck.heap.marks import Mark, open_mark
 from leakcheck.heap.weakset import WeakObjects
-from leakcheck.tf import clear_caches, tracked
+from leakcheck.tf import clear_caches, tracked, watched_types
 
 
 class ExcludedObjects(Own):
@@ -25,7 +25,7 @@ class ExcludedObjects(Own):
     def start(self, *, frees_garbage: bool = False) -> Callable[[], WeakObjects]:
         """Note what is made from now on. Return a function that stops this, and returns what was made."""
         try:
-            mark = open_mark(tracked().watched)
+            mark = open_mark(watched_types)
         except UnmeasurableError as error:
             self.unmeasured = str(error)
             return WeakObjects

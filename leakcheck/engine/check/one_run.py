@@ -27,8 +27,8 @@ from leakcheck.tf import (
     start_sites,
     stop_sites,
     suspects,
-    tracked,
     unseen_framework,
+    watched_types,
 )
 from leakcheck.unpatched import thread_id
 
@@ -95,7 +95,7 @@ class Check(Own):
         for probe in self.probes:
             probe.start(is_warm_up=is_warm_up)
         self._state = StateWatch()
-        self._mark = open_mark(tracked().watched)
+        self._mark = open_mark(watched_types)
         imports.listen(self.excluded.on_import)
 
     def _note_overlap(self, other: "Check") -> None:

@@ -30,26 +30,23 @@ class Repeats(Own):
         self._only_confirms = False
         self._pauses: contextlib.ExitStack | None = None
 
-    def _is_warming_up(self) -> bool:
-        return self._done < self._options.warmup
-
     def start(self) -> None:
-        options, is_warm_up = self._options, self._is_warming_up()
+        options, is_warm_up = self._options, self._done < self._options.warmup
         warmed = self._done >= options.warmup > 0
         check = self._check = Check(
             self._subject, options, self._probes, warmed=warmed, encloses=self._encloses
         )
         if is_warm_up or self._probes[-1].claims_bytes:
-            self._pause_enclosing_checks()
+            self._pause_enclosing_checks(bytes_only=not is_warm_up)
         check.open(is_warm_up=is_warm_up)
         check.swap_graph()
 
-    def _pause_enclosing_checks(self) -> None:
+    def _pause_enclosing_checks(self, *, bytes_only: bool) -> None:
         """What a warm-up builds, and the bytes that this check judges, are not for the check around the test."""
         if checks := enclosing_checks():
             self._pauses = contextlib.ExitStack()
             for check in checks:
-                self._pauses.enter_context(check.paused(bytes_only=not self._is_warming_up()))
+                self._pauses.enter_context(check.paused(bytes_only=bytes_only))
 
     def _resume_enclosing_checks(self) -> None:
         if self._pauses is not None:
