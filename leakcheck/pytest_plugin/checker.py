@@ -28,7 +28,7 @@ from leakcheck.reports.model import ReportData
 from leakcheck.tf import memory
 
 if TYPE_CHECKING:
-    from leakcheck.engine.host.suite_heap import SuiteProbe
+    from leakcheck.engine.host.suite.heap import SuiteProbe
 
 _EARLIER_LEAK = pytest.StashKey[ReportData]()
 
@@ -158,7 +158,7 @@ class Checker:
     def _check_for(self, test: _Test, options: Options) -> Check:
         probes = probes_for(options)
         if self._accountant is not None and self._accountant.heap is not None:
-            from leakcheck.engine.host.suite_heap import SuiteProbe
+            from leakcheck.engine.host.suite.heap import SuiteProbe
 
             test.host_probe = SuiteProbe(options, self._accountant.heap)
             test.looked_at.add(HOST)

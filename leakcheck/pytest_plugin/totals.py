@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
-from leakcheck.engine.host.suite_levels import ANONYMOUS, with_findings
+from leakcheck.engine.host.suite.levels import ANONYMOUS, with_findings
 from leakcheck.reports.merge import Merger, combined, merge
 from leakcheck.reports.model import Chain, Finding, Link, ReportData, Series
 

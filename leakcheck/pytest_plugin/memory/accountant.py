@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from leakcheck.engine.errors import reason_for
-from leakcheck.engine.host.suite_levels import SuiteLevels
+from leakcheck.engine.host.suite.levels import SuiteLevels
 from leakcheck.heap.checker_refs import Objects
 from leakcheck.pytest_plugin.settings import Settings
 from leakcheck.reports import json_format
@@ -15,7 +15,7 @@ from leakcheck.reports.model import ReportData
 from leakcheck.unpatched import time
 
 if TYPE_CHECKING:
-    from leakcheck.engine.host.suite_heap import SuiteHeap
+    from leakcheck.engine.host.suite.heap import SuiteHeap
 
 NAME = "leakcheck-accountant"
 KEY = "leakcheck_account"
@@ -46,7 +46,7 @@ class Accountant:
     def _start(self) -> SuiteLevels:
         """What collection imported is not the tests' growth. An isolated test starts here, after its fork."""
         if self._settings.host_tolerance is not None:
-            from leakcheck.engine.host.suite_heap import SuiteHeap
+            from leakcheck.engine.host.suite.heap import SuiteHeap
 
             try:
                 self.heap = SuiteHeap(self._settings.options, self._settings.host_tolerance)
@@ -91,7 +91,7 @@ class Accountant:
     def _shared_out(self, levels: SuiteLevels, session: pytest.Session) -> ReportData:
         if self.heap is not None:
             from leakcheck.engine.host.readings import settle
-            from leakcheck.engine.host.suite_shares import SuiteShares
+            from leakcheck.engine.host.suite.shares import SuiteShares
 
             try:
                 settle()

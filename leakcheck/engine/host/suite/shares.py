@@ -11,7 +11,7 @@ from leakcheck.engine.host.account import balanced, cause_share, holder_share
 from leakcheck.engine.host.native_causes import NativeCause, Origin, Origins, by_cause
 from leakcheck.engine.host.python_holders import PythonHolder
 from leakcheck.engine.host.readings import exempt_streams
-from leakcheck.engine.host.suite_heap import IMPORTS, SuiteHeap
+from leakcheck.engine.host.suite.heap import IMPORTS, SuiteHeap
 from leakcheck.engine.host.weighing import Weighing, weigh_holders
 from leakcheck.engine.tensors.runners import RECORD_OF_TESTS, is_runner_frame
 from leakcheck.heap.checker_refs import Objects, Own

@@ -1,0 +1,1 @@
+"""The memory of a whole test suite: its levels, its recorded heap, and who has the growth."""
