@@ -158,7 +158,7 @@ def _checked_function(function: Any, subject: str, options: Options, place: Plac
                 del result
         except BaseException as error:
             repeats.cancel()
-            if not (returns_nothing and repeats.excuses(error)):
+            if not repeats.excuses(error, returned_nothing=returns_nothing):
                 raise
 
     return checked
@@ -178,7 +178,7 @@ def _checked_coroutine(function: Any, subject: str, options: Options, place: Pla
                 del result
         except BaseException as error:
             repeats.cancel()
-            if not (returns_nothing and repeats.excuses(error)):
+            if not repeats.excuses(error, returned_nothing=returns_nothing):
                 raise
 
     return checked

@@ -155,6 +155,7 @@ cdef extern from "weighing.h" namespace "leakcheck":
         void watch(size_t) except +
         vector[Branch] run(uint64_t) except +
         const vector[int32_t]& owners()
+        uint64_t total()
 
 
 cdef enum:
@@ -451,6 +452,7 @@ cdef class Scales:
     cdef readonly HeapImage image
     cdef readonly list addresses, nbytes, earlier, fresh, is_example
     cdef readonly bytes owners
+    cdef readonly uint64_t total
 
     def __cinit__(
         self, *, array_type, list methods, tuple native_types, dict natives, HeapImage earlier, bytes blocks, watched,
@@ -477,6 +479,7 @@ cdef class Scales:
             for address in self.watched:
                 weighing.watch(address)
             branches = weighing.run(self.least)
+            self.total = weighing.total()
             self.owners = (<const char*>weighing.owners().data())[: weighing.owners().size() * sizeof(int32_t)]
         finally:
             del weighing

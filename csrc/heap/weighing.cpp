@@ -81,6 +81,7 @@ void Weighing::add_object(PyObject* object, size_t nbytes, NodeId owner)
 {
     uint64_t recorded = blocks_ ? claim_blocks(object, owner, nbytes) : nbytes;
     uint64_t fresh = !earlier_ ? recorded : is_old(object, nbytes) ? 0 : nbytes;
+    total_ += nbytes;
     add_grains(weights_[owner].total, nbytes / GRAIN);
     add_grains(weights_[owner].fresh, (fresh + GRAIN - 1) / GRAIN);
 }

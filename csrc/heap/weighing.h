@@ -55,6 +55,7 @@ public:
 
     // For each block, the index of the nearest branch above its object, or MINOR, or UNCLAIMED.
     const std::vector<int32_t>& owners() const { return owners_; }
+    uint64_t total() const { return total_; }
 
 private:
     // In grains, which keeps the table small. A branch of more than 64 GiB reads as that much.
@@ -85,6 +86,7 @@ private:
     const Block* blocks_ = nullptr;
     AddressSet block_starts_;
     std::vector<int32_t> owners_;
+    uint64_t total_ = 0;
 };
 
 }  // namespace leakcheck

@@ -105,6 +105,7 @@ class Scales:
     earlier: list[int]
     fresh: list[int]
     is_example: list[bool]
+    total: int
     owners: bytes
     """An int32 for each block: its branch, or -1 if no object has it, or -2 if a branch that was left out has."""
 

@@ -126,8 +126,8 @@ class Baseline:
 
 
 def is_nameless(finding: Finding) -> bool:
-    """Unrelated leaks in native code share one fingerprint, so accepting one must not accept them all."""
-    if finding.holder.startswith(("<native", "<allocator", "<uncollectable")):
+    """Unrelated leaks in native code or a registry share one fingerprint. Accepting one must not accept them all."""
+    if finding.is_registry or finding.holder.startswith(("<native", "<allocator", "<uncollectable")):
         return True
     return _is_native_cause(finding.kind, finding.holder) and not finding.chain
 

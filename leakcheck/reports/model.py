@@ -148,6 +148,8 @@ class Finding:
     """In a suite's account, the bytes that each test left with it, largest first."""
     process: str = ""
     """The worker that it was found in, or nothing for the main process."""
+    is_registry: bool = False
+    """Whether the holder of host memory is a library's, so that unrelated leaks can have its fingerprint."""
 
     @property
     def size(self) -> int:

@@ -28,8 +28,8 @@ from leakcheck.tf.holder_rules import (
 )
 from leakcheck.tf.libraries import (
     is_framework,
-    is_framework_or_helper,
     is_library,
+    is_python_or_framework,
     library_fence,
     library_folders,
     own_modules,

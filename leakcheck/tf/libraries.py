@@ -62,9 +62,10 @@ def is_library(module: str) -> bool:
     return module != "__main__" and (is_installed or is_named)
 
 
-def is_framework_or_helper(module: str) -> bool:
-    """Whether it is part of a framework, or of a package that TensorFlow or the test runner uses."""
-    return is_framework(module) or module.partition(".")[0] in _HELPERS
+def is_python_or_framework(module: str) -> bool:
+    """Whether a library's module is one whose caches fill by themselves when a program first uses it."""
+    package = module.partition(".")[0]
+    return is_framework(module) or package in sys.stdlib_module_names or package in _HELPERS
 
 
 def library_folders() -> list[str]:

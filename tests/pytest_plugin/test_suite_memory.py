@@ -151,7 +151,24 @@ def test_large_data_in_a_registry_of_python_fails_and_its_caches_do_not(session,
         ["test_at_exit[True]"],
         ["test_handler[True]"],
     ]
+    assert "Flush or remove the handler" in done.text and "Unregister the callback" in done.text
     assert by_test(done, "<pytest's record of the tests>")["test_prints"] == 2
+
+
+def test_a_baseline_accepts_one_tests_leak_in_a_registry_and_not_anothers(session, write):
+    write(
+        "test_logs.py",
+        """
+        import logging, pytest
+
+        @pytest.mark.parametrize("name", ["old", "new"])
+        def test_logs(name):
+            logging.getLogger(name).rows = bytes(2**22)
+        """,
+    )
+    flags = ("--leakcheck-host", "--leakcheck-baseline=leaks.json")
+    assert session(*flags, "--leakcheck-update-baseline", "-k", "old").code == 0
+    assert session(*flags).not_passed == {"test_logs[new]": "FAILED"}
 
 
 NO_TENSORFLOW = """

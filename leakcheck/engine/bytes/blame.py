@@ -169,7 +169,7 @@ def exempt(found: Blame) -> None:
     """What the test returns or binds claims its buffers, and so does what an import made."""
     survivors = found.run.survivors
     keys = found.run.watch.keys_of(survivors.verdict().exempt.alive())
-    for ledger in found.ledgers.values() if found.earlier.alone else ():
+    for ledger in found.ledgers.values() if found.earlier.alone or found.earlier.exempt_piles_up else ():
         ledger.doubt_shared(keys)
     found.claim(keys | found.run.watch.keys_of(survivors.holder_search.excluded.alive()), passes=True)
 

@@ -63,7 +63,7 @@ class GrowthProbe(Probe):
     def finish(self, survivors: Survivors) -> ReportData:
         watch = self._watch
         assert watch is not None
-        run = RunGrowth(watch, survivors, self.options.tolerance, self._excused)
+        run = RunGrowth(watch, survivors, self.options.tolerance, self._excused, self._exempt)
         run.settle_briefly()
         if self.is_warm_up:
             report = self._warm_up(run)
@@ -142,7 +142,7 @@ class GrowthProbe(Probe):
         ledgers = run.ledgers()
         for device, ledger in run.less_exempt().items():
             ledgers[device].native = self._confirmed(ledger).native
-        earlier = EarlierRuns(self._runs == 1, bool(self._exempt.alive()), self._views)
+        earlier = EarlierRuns(self._runs == 1, run.exempt_piles_up, self._views)
         found = Blame(run, self.options, ledgers, earlier)
         for step in blame.STEPS:
             step(found)

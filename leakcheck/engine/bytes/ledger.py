@@ -92,8 +92,8 @@ class Ledger:
         doubts = Counter({_MIRRORS: self.movement.unseen_mirrors})
         if alone:
             doubts[_ROUNDING] = self._padding + self.movement.replaceable
-            for address, cause in self._doubtful.items():
-                doubts[cause] += self._made.get(address, 0)
+        for address, cause in self._doubtful.items():
+            doubts[cause] += self._made.get(address, 0) * (alone or cause is _SHARED)
         return +doubts
 
     def sizes(self) -> tuple[Counter[int], Counter[int]]:

@@ -25,7 +25,12 @@ class RunGrowth(Own):
     """
 
     def __init__(
-        self, watch: MovementWatch, survivors: Survivors, tolerance: int, excused: set[BufferKey]
+        self,
+        watch: MovementWatch,
+        survivors: Survivors,
+        tolerance: int,
+        excused: set[BufferKey],
+        earlier_exempt: WeakObjects,
     ) -> None:
         watch.stop()
         self.watch = watch
@@ -33,7 +38,7 @@ class RunGrowth(Own):
         self.tolerance = tolerance
         self.exempt = WeakObjects()
         """What the test returned or bound, where that is cheap to tell."""
-        self._excused = excused
+        self._excused, self._earlier_exempt = excused, earlier_exempt
         self._rereads = self._no_garbage = False
         self._measure()
 
@@ -45,7 +50,15 @@ class RunGrowth(Own):
         """Return the new buffers that only exempt objects hold. A buffer shared with another object may be a leak."""
         if not (exempt := self.exempt.alive()):
             return set()
-        return self.watch.keys_of(exempt) - self.watch.keys_of_others(exempt)
+        keys = self.watch.keys_of(exempt) - self.watch.keys_of_others(exempt)
+        return keys.difference(
+            *(movement.shared for movement in self._movements.values() if self.exempt_piles_up)
+        )
+
+    @property
+    def exempt_piles_up(self) -> bool:
+        """Whether the last run's exempt tensors are still alive, as in a mock's calls. Their end then shows nothing."""
+        return bool(self._earlier_exempt.alive())
 
     def less_exempt(self) -> dict[str, Ledger]:
         ledgers, keys = self.ledgers(), self.exempt_keys()

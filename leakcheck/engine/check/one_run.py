@@ -155,9 +155,10 @@ class Check(Own):
         options = self.options
         holder_search = HolderSearch(mark, exemptions, options, self.excluded.objects, self._open_graphs)
         survivors = Survivors(mark, holder_search, self.excluded.by_import, warmed=self.warmed)
-        parts = [part for probe in reversed(self.probes) if (part := probe.finish(survivors)) is not None][
-            ::-1
-        ]
+        parts: list[ReportData] = []
+        for probe in reversed(self.probes):  # a comprehension's list would look as if native code held it
+            if (part := probe.finish(survivors)) is not None:
+                parts.insert(0, part)
         if any(probe.needs_survivors and not probe.is_warm_up for probe in self.probes):
             self._hand_over(survivors.verdict())
         reasons = [unseen] if (unseen := unseen_framework()) else []

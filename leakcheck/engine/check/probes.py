@@ -36,7 +36,8 @@ def probes_for(options: Options) -> list[Probe]:
 
         probes.append(GrowthProbe(options))
     if options.host:
-        from leakcheck.engine.host.probe import HostBlockProbe, HostGrowthProbe
+        from leakcheck.engine.host.block import HostBlockProbe
+        from leakcheck.engine.host.probe import HostGrowthProbe
 
         probes.append((HostGrowthProbe if options.can_rerun else HostBlockProbe)(options))
     return probes

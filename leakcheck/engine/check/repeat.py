@@ -12,6 +12,11 @@ from leakcheck.heap.checker_refs import Own
 from leakcheck.heap.signals import reraise_from_handler
 from leakcheck.reports.model import ReportData
 
+_RUN_AGAIN = (
+    "leakcheck: this was run {} of the test, and the earlier ones passed. The check runs a test several times with "
+    "the same fixtures and mocks. Make the test repeatable, or put the check in a `with` block, which runs once."
+)
+
 
 class Repeats(Own):
     """Runs a test for as long as a probe wants another run.
@@ -27,7 +32,7 @@ class Repeats(Own):
         self._encloses = encloses
         self._probes = probes_for(self._options)
         self._done = 0
-        self._only_confirms = False
+        self._only_confirms = self._is_running_again = False
         self._pauses: contextlib.ExitStack | None = None
 
     def start(self) -> None:
@@ -72,12 +77,22 @@ class Repeats(Own):
         self.cancel()
         self._announce(unmeasured(self._subject, self._options, reason))
 
-    def excuses(self, error: BaseException) -> bool:
-        """Give up, and return True, if `error` only shows that a test which passed quietly cannot be repeated."""
+    def excuses(self, error: BaseException, *, returned_nothing: bool) -> bool:
+        """Give up, and return True, if `error` only shows that a test which passed quietly cannot be repeated.
+
+        Any other error of a later run gets a note that says so.
+        """
         __tracebackhide__ = True
-        if not self._only_confirms or isinstance(error, LeakError) or not isinstance(error, Exception):
+        if not self._is_running_again or isinstance(error, LeakError) or not isinstance(error, Exception):
             return False
         reraise_from_handler(error)
+        if not (self._only_confirms and returned_nothing):
+            note = _RUN_AGAIN.format(self._done + 1)
+            vars(error)["__notes__"] = [
+                *getattr(error, "__notes__", ()),
+                note,
+            ]  # add_note came with Python 3.11
+            return False
         self.give_up(
             f"its first run left nothing, but the run to confirm that raised {type(error).__name__}; "
             "make the test repeatable, or pass warmup=0"
@@ -88,7 +103,7 @@ class Repeats(Own):
         """End a run. Return False if another is needed; otherwise raise or warn as the verdict demands."""
         __tracebackhide__ = True
         self._done += 1
-        self._only_confirms = False
+        self._only_confirms = self._is_running_again = False
         try:
             report = self._check.close(exemptions)
         finally:
@@ -97,6 +112,7 @@ class Repeats(Own):
         for probe in self._probes if options.can_rerun else ():
             if probe.wants_another_run:
                 self._only_confirms = self._done == 1 and all(each.was_quiet for each in self._probes)
+                self._is_running_again = True
                 if has_failed := exemptions.has_failed():
                     self._close_probes()
                 return has_failed

@@ -16,7 +16,7 @@ _MISSING_DECREF = (
     "No Python object refers to it: native code took a reference and never gave it back. "
     "Look for a missing Py_DECREF in an extension that the test calls."
 )
-_REGISTERED = (
+REGISTERED = (
     "Native code holds it, as atexit and other registries of callbacks do. "
     "Unregister the callback, or register one that holds its object weakly."
 )
@@ -74,7 +74,7 @@ def _from_root(chains: Chains, root: int, end: int) -> Iterator[str]:
     elif hint := hints.for_native_container():
         yield hint
     else:
-        yield _REGISTERED if callable(item) else f"{_REGISTERED} Otherwise, look for a missing Py_DECREF."
+        yield REGISTERED if callable(item) else f"{REGISTERED} Otherwise, look for a missing Py_DECREF."
 
 
 def _from_path(chains: Chains, path: list[int]) -> Iterator[str]:

@@ -25,17 +25,12 @@ def full_name(chains: Chains, node: int) -> str:
         name += text if not is_item or _has_fixed_keys(above) else "[*]"
         if is_unnamed and is_users_instance(item):
             name, is_unnamed = f"<instance of {type(item).__module__}.{type(item).__qualname__}>", False
-        if is_logging_manager(item):
-            name = "logging.Logger.manager"
+        if safe_read.is_a(item, safe_read.loaded_types("logging.Manager")):
+            name = "logging.Logger.manager"  # every logger leads to it, so chance picks the way
         if step < 0:
             break
         above = item
     return name
-
-
-def is_logging_manager(item: object) -> bool:
-    """Every module's logger leads to it, so chance picks the way there."""
-    return safe_read.is_a(item, safe_read.loaded_types("logging.Manager"))
 
 
 def is_library_frame(frame: types.FrameType) -> bool:

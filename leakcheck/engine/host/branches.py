@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 from leakcheck.engine.holders.bounds import bound_of
-from leakcheck.engine.holders.naming import full_name, is_logging_manager, is_users_instance
+from leakcheck.engine.holders.naming import full_name, is_users_instance
 from leakcheck.engine.holders.query import KnownQuery
 from leakcheck.engine.host import hints as host_hints
 from leakcheck.engine.host.python_holders import Owner, PythonHolder
@@ -26,9 +26,9 @@ from leakcheck.tf import (
     describe,
     hints,
     is_eager_tensor,
-    is_framework_or_helper,
     is_imported,
     is_library,
+    is_python_or_framework,
     is_trace,
 )
 
@@ -197,33 +197,29 @@ class BranchPicker(Own):
             node = owner
         finding = self._finding(node, node if ends_here else way[-1], way, row)
         has_graphs = any(map(self._is_composite, items)) or row is not None
+        module = self._root_module(node)
+        is_registry = row is None and module is not None and is_library(module)
         return weighed, PythonHolder(
-            replace(finding, is_estimate=has_graphs),
+            replace(finding, is_estimate=has_graphs, is_registry=is_registry),
             nbytes,
             gain,
             fresh,
             forest.is_new[weighed],
             is_exempt=forest.levels[node] == Level.EXEMPT,
             is_ignored=forest.levels[node] == Level.IGNORED,
-            owner=self._owner(node, way[-1]),
+            owner=self._owner(module, way[-1]),
             has_graphs=has_graphs,
             is_opaque=not all(safe_read.is_a(item, (*_PLAIN, array_type() or str)) for item in items),
             addresses={scales.addresses[weighed]},
         )
 
-    def _owner(self, node: int, end: int) -> Owner:
+    def _owner(self, module: str | None, end: int) -> Owner:
         objects = self._forest.objects
         if any(is_users_instance(objects[step]) for step in self._chains.path(end)[1:]):
             return "user"
-        if (module := self._root_module(node)) is None:
-            return "python"
-        if not is_library(module):
+        if module is not None and not is_library(module):
             return "user"
-        if any(is_logging_manager(objects[step]) for step in self._chains.path(node)):
-            return "python"
-        if module.partition(".")[0] in sys.stdlib_module_names:
-            return "python"
-        return "framework" if is_framework_or_helper(module) else "package"
+        return "runtime" if module is None or is_python_or_framework(module) else "package"
 
     def _is_a_function(self, item: object) -> bool:
         return self._rules is not None and self._rules.ends_a_chain(item)

@@ -1,20 +1,16 @@
 """The check that the process's heap does not grow."""
 
-import contextlib
-from collections.abc import Callable
 from dataclasses import replace
 
 from leakcheck.engine.holders.query import KnownQuery
 from leakcheck.engine.host import readings
 from leakcheck.engine.host.readings import Readings
 from leakcheck.engine.host.steady import FEWEST_RUNS, MOST_RUNS
+from leakcheck.engine.host.unseen import UnseenGrowth
 from leakcheck.engine.host.verdict import HostVerdict
-from leakcheck.engine.host.weighing import NO_HOLDERS, weigh_holders
 from leakcheck.engine.options import Options
 from leakcheck.engine.probe import Probe
 from leakcheck.engine.tensors.survivors import Survivors
-from leakcheck.heap import imports
-from leakcheck.heap.sizes import HeapImage
 from leakcheck.meters.hooks import HooksUnavailable, Recording, paused
 from leakcheck.reports.model import ReportData
 from leakcheck.tf import library_folders
@@ -25,7 +21,7 @@ _SPARE_OBJECTS = (
 )  # CPython reuses up to about this many bytes of freed objects without asking its allocator
 
 
-class _HostProbe(Probe):
+class HostProbe(Probe):
     """What the checks of a function and of a block share: the recording of every block."""
 
     claims_bytes = True
@@ -46,7 +42,7 @@ class _HostProbe(Probe):
             self._recording.close()
 
 
-class HostGrowthProbe(_HostProbe):
+class HostGrowthProbe(HostProbe):
     """Fails a test that leaves more on the heap in every run.
 
     The hooks' own totals clear most tests. From the first run that they do not, each gets a careful reading.
@@ -57,6 +53,7 @@ class HostGrowthProbe(_HostProbe):
         self._runs = 0
         self._levels: dict[int, int] = {}
         self._readings: Readings | None = None
+        self._unseen = UnseenGrowth()
 
     def start(self, *, is_warm_up: bool) -> None:
         super().start(is_warm_up=is_warm_up)
@@ -85,12 +82,20 @@ class HostGrowthProbe(_HostProbe):
             self._record()
             if self._readings or self._is_careful_throughout() or (self._has_gained() and repeats):
                 self._read(survivors.holder_search.query())
+            if self._recording is not None:
+                self._unseen.note(self._recording.live_bytes())
             self.wants_another_run = repeats < self.options.repeat
-            return (
+            report = (
                 None
-                if self._readings is None or self.wants_another_run
+                if self.wants_another_run or self._readings is None
                 else self._judge(self._readings, survivors)
             )
+        if self.wants_another_run or (report is not None and (report.failed or report.excused)):
+            return report
+        self.wants_another_run = self._unseen.needs_another_run
+        if self.wants_another_run or (unseen := self._unseen.report()) is None:
+            return report
+        return unseen.accepting(self.options.ignores_finding, "ignore")
 
     def _has_gained(self) -> bool:
         assert self._recording is not None
@@ -116,49 +121,6 @@ class HostGrowthProbe(_HostProbe):
             if self.wants_another_run
             else _without_tensor_findings(whole.report(), survivors, self.options)
         )
-
-
-class HostBlockProbe(_HostProbe):
-    """Fails a block that leaves bytes with a Python holder. One run cannot tell a native cache from a leak."""
-
-    _image: HeapImage | None = None
-
-    def start(self, *, is_warm_up: bool) -> None:
-        self._record()
-        imports.listen(_leave_out_import)
-        if self._recording is None:
-            self._image = weigh_holders(KnownQuery(), self.options, least=NO_HOLDERS).image
-
-    def cancel(self) -> None:
-        imports.stop_listening(_leave_out_import)
-
-    def finish(self, survivors: Survivors) -> ReportData | None:
-        tolerance, recording = self.options.host_tolerance, self._recording
-        with paused():
-            survivors.collect()
-            readings.clear_interpreter_caches()
-            if recording is not None and recording.live_bytes() <= tolerance and not survivors.alive():
-                return None
-            holders = weigh_holders(
-                readings.exempt_streams(survivors.holder_search.query()),
-                self.options,
-                least=max(tolerance // 8, 1),
-                earlier=self._image,
-                blocks=recording.blocks() if recording else None,
-                is_new=survivors.holder_search.is_new,
-            ).holders.values()
-        findings = [holder.after_one_run() for holder in holders if not holder.is_exempt]
-        leaked = sum(f.nbytes for f in findings if f.kind == "leak" and not f.excused_by)
-        shown = (
-            f for f in findings if (leaked if f.kind == "leak" else f.nbytes) > tolerance and f.nbytes > 0
-        )
-        return ReportData("", tuple(shown)).accepting(lambda finding: bool(finding.excused_by), "ignore")
-
-
-def _leave_out_import(module: str) -> Callable[[], None]:
-    stack = contextlib.ExitStack()
-    stack.enter_context(paused())
-    return stack.close
 
 
 def _without_tensor_findings(report: ReportData, survivors: Survivors, options: Options) -> ReportData:

@@ -6,8 +6,8 @@ from typing import Literal
 
 from leakcheck.reports.model import Finding
 
-Owner = Literal["user", "package", "python", "framework"]
-"""Whose holder it is. "python" has native roots too, and "framework" the packages that TensorFlow and pytest use."""
+Owner = Literal["user", "package", "runtime"]
+"""Whose holder it is. The runtime is Python, native code, the frameworks and the packages that they use."""
 
 BULK_BLOCK = 2**16
 """A block of this size is an array, an image or a text. The caches of libraries consist of smaller ones."""
@@ -43,7 +43,11 @@ class PythonHolder:
     @property
     def is_cache(self) -> bool:
         """Whether it is of a sort that fills by itself when a program first uses it."""
-        return self.owner == "framework" or (self.owner == "python" and self.bulk < MUCH_BULK)
+        return self.owner == "runtime" and not self._has_data
+
+    @property
+    def _has_data(self) -> bool:
+        return self.bulk >= MUCH_BULK and not self.has_graphs
 
     def add(self, namesake: "PythonHolder") -> None:
         self.nbytes += namesake.nbytes
@@ -59,5 +63,5 @@ class PythonHolder:
         finding = replace(self.finding, nbytes=min(self.gain, self.fresh))
         if finding.kind == "first-use" or (finding.kind == "leak" and self.is_cache):
             return replace(finding, kind="first-use", hint="")
-        is_librarys = finding.kind == "leak" and self.owner != "user" and self.bulk < MUCH_BULK
+        is_librarys = finding.kind == "leak" and self.owner != "user" and not self._has_data
         return replace(finding, kind="library") if is_librarys else finding

@@ -30,6 +30,8 @@ class Weighing(Own):
     image: HeapImage
     claimed: bytes
     """For `Blocks.totals`: which blocks belong to any Python object that was reached."""
+    total: int
+    """The bytes of all that was reached."""
 
 
 def weigh_holders(
@@ -75,7 +77,7 @@ def weigh_holders(
                 holder.by_site[block.site] += block.weight
                 holder.by_label[block.label] += block.weight
                 holder.bulk += block.weight * (block.size >= BULK_BLOCK)
-        return Weighing(holders, scales.image, bytes(owner != -1 for owner in owners))
+        return Weighing(holders, scales.image, bytes(owner != -1 for owner in owners), scales.total)
 
     query.keep_out(Objects([weigh]))  # an argument of a call in flight looks as if native code held it
     try:

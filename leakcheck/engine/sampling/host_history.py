@@ -1,7 +1,7 @@
 """The process's heap over a long run: what each Python holder and each native cause had in each sample."""
 
 from collections import Counter, deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from leakcheck.engine.holders.query import KnownQuery
 from leakcheck.engine.host.garbage import collect_sparing, garbage_bytes
@@ -41,6 +41,8 @@ class HeldBytes:
     grows_in_place: bool = False
     """Whether it is an older container that has gained entries."""
     idle: int = 0
+    lengths: Track = field(default_factory=Track)
+    """How many items its container had."""
 
 
 class _Weighings:
@@ -259,6 +261,7 @@ class HostHistory(Own):
             held.track.add(moment, now.nbytes if now else 0)
             if now is not None and not held.idle:  # its chain shows what is being added
                 held.holder = now
+                held.lengths.add(moment, now.finding.length or 0)
                 held.grows_in_place |= not now.is_new and now.finding.length is not None
             held.holder.addresses = now.addresses if now else set()
             if held.idle > _IDLE_WEIGHINGS and held.track.values[-1] < _SMALL:

@@ -153,7 +153,10 @@ class HostRunVerdict:
         finding, slope = self._described(held, course), course.slope + more / self._span
         self._explained += slope * (2 if held.holder.has_graphs else 1)
         if self._is_large(slope, course.gain + more) and not self._has_tensor_finding(held):
-            items = finding.length * course.slope / max(course.track.values[-1], 1) if finding.length else 0
+            first, last = (course.track.moments[index] for index in (course.trend.first, course.trend.last))
+            items = max(held.lengths.at(last) - held.lengths.at(first), 0) / max(
+                last.shown - first.shown, 1e-9
+            )
             finding = replace(
                 finding,
                 kind="leak" if finding.kind == "first-use" else finding.kind,

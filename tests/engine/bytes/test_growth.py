@@ -2,8 +2,10 @@
 
 import gc
 import itertools
+import sys
 import threading
 import time
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,10 +14,11 @@ import tensorflow as tf
 import leakcheck
 from leakcheck import LeakError, LibraryLeakWarning, NotMeasuredWarning, assert_no_device_growth
 from support.allocations import Cycle, caught, counted, fragment_the_heap, full_collections, noise, strand
-from support.own_runtime import own_runtime
+from support.own_runtime import both_readers, own_runtime
 
 KEPT = []
 STATE = {}
+EMIT = print
 
 
 def check(body):
@@ -381,3 +384,16 @@ def test_a_quiet_test_that_cannot_be_repeated_is_not_measured():
         check(lambda: noise() is None or (next(once) and None))()
     with pytest.raises(StopIteration):
         check(lambda: next(once))()
+
+
+@both_readers
+@own_runtime
+def test_a_view_is_not_hidden_by_a_mock_that_keeps_its_tensor(reader):
+    def test(keeps):
+        EMIT(value := tf.fill([256, 256], 1.5))
+        KEPT.extend([np.asarray(value)[0]] * keeps)
+
+    with mock.patch.object(sys.modules[__name__], "EMIT"):
+        assert_no_device_growth(test)(False)
+        with pytest.raises(LeakError, match="KEPT"):
+            assert_no_device_growth(test)(True)

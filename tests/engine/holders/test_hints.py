@@ -23,8 +23,10 @@ def test_following_each_hint_stops_the_growth(python, memory):
 
     def works(hint, advice, rates, retained):
         leaking, *mended = rates
+        # A float that is kept counts as 72 B here, and a scalar tensor takes only 680 B on TensorFlow 2.16.
+        share = 1 / 8 if advice == ["float(x)"] else 1 / 10
         is_told = all(words in hint for words in advice) and "numpy()" not in hint
-        return is_told and leaking > LEAK and max(mended) < leaking / 10 and retained > leaking / 2
+        return is_told and leaking > LEAK and max(mended) < leaking * share and retained > leaking / 2
 
     cases = json.loads(done.stdout)
     assert cases

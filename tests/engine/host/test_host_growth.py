@@ -6,12 +6,14 @@ import functools
 import io
 import itertools
 import logging
+import mmap
 import os
 import queue
 import sys
 import tempfile
 import types
 import unittest
+import weakref
 from unittest import mock
 
 import keras
@@ -228,3 +230,63 @@ def test_native_queues_and_handlers_are_named_the_same_by_any_way():
 
     (name,) = holders(check(add_one_with_an_array))
     assert name.startswith("logging.Logger.manager.loggerDict[") and name.endswith("].handlers")
+
+
+class Server:
+    def __init__(self):
+        self.seen, self.last = [], array()
+
+    def handle(self, keeps):
+        self.last = array()
+        self.seen += [self.last] * keeps
+
+
+@with_hooks
+@in_a_process
+def test_a_block_fails_a_local_object_that_grows_and_passes_a_replaced_value():
+    server, STATE.latest, ROUTES["latest"] = Server(), array(), array()
+    with check():
+        server.handle(keeps=False)
+        STATE.latest, ROUTES["latest"], result = array(), array(), [array()]
+    with pytest.raises(LeakError, match=r"<local server>.*\n +\.seen"), check():
+        for _ in range(3):
+            server.handle(keeps=True)
+    with pytest.raises(LeakError, match="GLOBAL_CUSTOM_OBJECTS"), check():
+        keras.saving.get_custom_objects()["scale"] = functools.partial(np.multiply, np.ones(2**19))
+    assert result
+
+
+@with_hooks
+@in_a_process
+def test_growth_that_the_hooks_do_not_see_does_not_pass():
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
+    assert holders(check(lambda: libc.malloc(2**20) is None)) == ["<process heap>"]
+    assert counted(check, lambda: libc.free(libc.malloc(2**20))) == 4
+    with pytest.warns(NotMeasuredWarning, match="maps 4.0 MiB more"):
+        check(lambda: KEPT.append(mmap.mmap(-1, 2**22, flags=mmap.MAP_PRIVATE)))()
+
+
+@in_a_process
+def test_views_and_finalizers_have_their_own_way_out():
+    def finalized():
+        weakref.finalize(server := Server(), server.handle, False).atexit = False
+
+    assert "view.copy()" in caught(check(lambda: KEPT.append(np.ones((256, 256))[0]))).findings[0].hint
+    check(lambda: KEPT.append(np.ones((256, 256))[0].copy()))()
+    assert "plain function" in caught(check(finalized)).findings[0].hint
+    check(lambda: weakref.finalize(Server(), int) is None)()
+
+
+@in_a_process
+def test_an_error_of_a_later_run_says_so():
+    def test(emit):
+        emit()
+        emit.assert_called_once()
+
+    with pytest.raises(AssertionError) as raised:
+        check(test)(mock.Mock())
+    assert "this was run 2 of the test" in raised.value.__notes__[0]
+    with pytest.raises(ZeroDivisionError) as first:
+        check(lambda: 1 / 0)()
+    assert not hasattr(first.value, "__notes__")
