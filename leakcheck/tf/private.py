@@ -23,6 +23,7 @@ NAMES = {
     "Dimension": f"{_TF}.framework.tensor_shape.Dimension",
     "Function": f"{_TF}.eager.polymorphic_function.polymorphic_function.Function",
     "ConcreteFunction": f"{_TF}.eager.polymorphic_function.concrete_function.ConcreteFunction",
+    "AtomicFunction": f"{_TF}.eager.polymorphic_function.atomic_function.AtomicFunction",
     "Module": f"{_TF}.module.module.Module",
     "Dataset": f"{_TF}.data.ops.dataset_ops.DatasetV2",
     "Iterator": f"{_TF}.data.ops.iterator_ops.IteratorBase",
@@ -88,6 +89,7 @@ SET_DEVICE = "_set_device"  # Context
 SCOPE_ENTRIES = "_stack"  # DeviceScope
 GLOBAL_GRAPH = "_global_default_graph"  # graph_stack
 GRAPH_KEY = "_graph_key"  # Graph
+FUNCTION_GRAPH = "_cached_graph"
 GRAPH_COLLECTIONS = "_collections"  # Graph
 GRAPH_STRATEGIES = "_distribution_strategy_stack"  # Graph
 GRAPH_CREATORS = ("_variable_creator_stack", "_resource_creator_stack")  # Graph

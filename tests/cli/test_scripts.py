@@ -246,6 +246,7 @@ BLOCKS = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the allocator hooks need Linux")
 @pytest.mark.parametrize(
     ("call", "leaks"),
@@ -253,7 +254,7 @@ BLOCKS = """
         ("main(False, [])", False),
         ("main(False, [249])", False),
         ("main(True, [])", True),
-        ("main(True, [100, 200]); gc.collect()", True),
+        ("main(True, [100, 150]); gc.collect()", True),
     ],
 )
 def test_native_blocks_that_garbage_keeps_are_no_leak_but_those_of_a_local_are(report, script, call, leaks):

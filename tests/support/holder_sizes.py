@@ -87,6 +87,13 @@ CASES = {
     "short strings": listed(lambda: tf.fill([50_000], "twenty bytes of text")),
     "graph: many ops": listed(lambda: traced(many_ops)),
     "graph: constants": listed(lambda: traced(lambda x: x + tf.constant(np.arange(2**18, dtype="float32")))),
+    "graph: constants, without its function": listed(
+        lambda: (
+            traced(lambda x: x + tf.constant(np.arange(2**18, dtype="float32")))
+            .get_concrete_function(tf.ones([1]))
+            .graph
+        )
+    ),
     "graph: v1": listed(v1_graph),
     "graph: registry": (list, custom_gradient),
     "unknown: table": listed(lambda: tf.lookup.experimental.MutableHashTable(tf.int64, tf.int64, 0)),

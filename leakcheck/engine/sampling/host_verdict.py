@@ -21,6 +21,7 @@ _LEAK = 2**22  # a history of losses stays below this for a hundred thousand ste
 _LARGE = 2**24  # unexplained growth below this can be the allocator's doing
 _NOISE = 2**21  # of process memory
 _SLACK = 1.3  # a holder's size is known within a quarter
+_OUTLIVED = 0.2  # a cause with this share of its gain that a collection leaves alone is no garbage
 _OWN_SHARE = 0.02  # what has less than this part of the gain is not named in the account
 _SET_UP = "libraries' set-up and smaller holders"
 _DATA = (
@@ -96,8 +97,9 @@ class HostRunVerdict:
         """
         course, collections = self._causes[cause], self._history.full_collections
         moments, values = course.track.moments, course.track.values
-        for before, after, value in zip(moments, moments[1:], map(min, pairwise(values)), strict=False):
-            if collections.at(after) > collections.at(before) and 2 * (value - values[0]) > course.gain > 0:
+        for (start, before), (end, after) in pairwise(zip(moments, values, strict=True)):
+            is_large = before - values[0] > _OUTLIVED * course.gain > 0
+            if collections.at(end) > collections.at(start) and is_large and after >= before:
                 return 0
         has_run = collections.values[-1] > collections.at(moments[-1])
         fall = max(values[-1] - self._history.causes[cause].values[-1], 0)

@@ -3,6 +3,7 @@
 The figures for handles and graphs were measured on TensorFlow 2.22, by freeing them and reading the heap.
 """
 
+import functools
 import math
 import weakref
 from collections import Counter
@@ -22,12 +23,13 @@ from leakcheck.tf.tracked_types import tracked
 _TENSOR, _VARIABLE = 630, 1860  # a handle and its bookkeeping, without the elements
 _OP = 2600
 _FUNCTION, _FUNCTION_OP = 30_000, 5000  # an op takes 3.6 KB until the function first runs, and then 7.3 KB
-# A function keeps each constant twice until it first runs. Then it keeps it six or seven times, or before 2.19 eleven.
-_CONSTANT_COPIES, _CONSTANT_COPIES_BEFORE_2_19 = 4, 6
+# A graph keeps each constant once. With its function it is 3 times, or 7 once that has run; before 2.19, 5 or 11.
+_CONSTANT_COPIES, _CONSTANT_COPIES_BEFORE_2_19 = 4.5, 7.5
+_FEW_CONSTANTS = 2**16  # bytes; for less, finding out whether the function is alive is not worth a census
 _INLINE_TEXT = 22  # a string up to this long lies in the tensor's own buffer
 _MOST_STRINGS = 1_000_000  # measuring a tensor's text copies it for a moment
 
-_graphs: "weakref.WeakKeyDictionary[Any, tuple[int, int]]" = weakref.WeakKeyDictionary()
+_graphs: "weakref.WeakKeyDictionary[Any, tuple[int, int, int]]" = weakref.WeakKeyDictionary()
 
 
 class NativeBytes(NamedTuple):
@@ -63,7 +65,7 @@ class NativeCounter:
         has_graph = any(contents.noun(item) == "graph" for item in others)
         for item in others:
             if (noun := contents.noun(item)) == "graph":
-                estimated += graph_bytes(item)
+                estimated += graph_bytes(item, is_collecting=self._is_collecting)
             elif noun == "tensor":
                 estimated += 0 if has_graph else _OP
             elif (handle := buffers.handle_of(item)) is not None and id(handle) not in handles:
@@ -133,20 +135,33 @@ def heap_sizes(older: WeakObjects | None = None) -> NativeSizes:
     return NativeSizes(types, sizes, are_new=older is not None)
 
 
-def graph_bytes(graph: Any) -> int:
+def graph_bytes(graph: Any, *, is_collecting: bool = False) -> int:
     """Estimate a graph's native half from its ops and constants."""
     if safe_read.attribute(graph, private.GRAPH_KEY) is safe_read.MISSING:
         return 0  # its __init__ has not made the native half yet
     if (known := _graphs.get(graph)) is None or known[0] != graph.version:
         ops = graph.get_operations()
         constants = sum(_constant_bytes(op) for op in ops if op.type == "Const")
-        nbytes = _OP * len(ops) + constants
-        if graph.building_function:
-            is_older = runtime.tf().__version__.startswith(("2.16.", "2.17.", "2.18."))
-            copies = _CONSTANT_COPIES_BEFORE_2_19 if is_older else _CONSTANT_COPIES
-            nbytes = _FUNCTION + _FUNCTION_OP * len(ops) + copies * constants
-        known = _graphs[graph] = (graph.version, nbytes)
-    return known[1]
+        known = _graphs[graph] = (graph.version, len(ops), constants)
+    _, count, constants = known
+    if not graph.building_function:
+        return _OP * count + constants
+    if constants < _FEW_CONSTANTS or is_collecting or _has_its_function(graph):
+        is_older = runtime.tf().__version__.startswith(("2.16.", "2.17.", "2.18."))
+        constants = int(constants * (_CONSTANT_COPIES_BEFORE_2_19 if is_older else _CONSTANT_COPIES))
+    return _FUNCTION + _FUNCTION_OP * count + constants
+
+
+def _has_its_function(graph: Any) -> bool:
+    names = runtime.eager_context().list_function_names() if runtime.is_running() else ()
+    return id(graph) in _graphs_of_functions(frozenset(names))
+
+
+@functools.lru_cache(maxsize=1)
+def _graphs_of_functions(names: frozenset[str]) -> set[int]:
+    """Each function has a name of its own. So the census stands for as long as `names` do."""
+    functions = instances((need("AtomicFunction"),))
+    return {id(safe_read.attribute(each, private.FUNCTION_GRAPH)) for each in functions}
 
 
 def _constant_bytes(op: Any) -> int:
