@@ -109,7 +109,7 @@ def test_sigusr1_reports_on_a_program_that_goes_on_and_os_exit_keeps_its_status(
         for _ in range(250):
             step()
         os.kill(os.getpid(), signal.SIGUSR1)
-        while "still running" not in str(saved().get("notes")):
+        while not os.fstat(1).st_size:  # the output goes to a file
             time.sleep(0.01)
         print("went on", flush=True)
         os._exit(7)

@@ -230,11 +230,10 @@ class HostRunVerdict:
 
     def doubts(self) -> Iterator[str]:
         rate = self.unexplained_rate()
-        if (
-            rate
-            and min(rate * self._span, self.resident.gain) >= _LARGE
-            and not (self._history.has_data_buffer and not self._history.origins)
-        ):
+        may_be_data = self._history.has_data_buffer and not self._history.origins
+        is_large = min(rate * self._span, self.resident.gain) >= _LARGE
+        # Garbage and temporaries raise the process's peak without a steady rate, but they have their shares.
+        if is_large and not may_be_data and self._shares()[-1].nbytes >= _LARGE / 2:
             if self._history.origins is not None:
                 advice = "The hooks do not see mmap, thread stacks or the inside of TensorFlow's own pool."
             elif self._history.why_no_hooks:
@@ -249,9 +248,9 @@ class HostRunVerdict:
         if self._history.why_no_hooks:
             yield f"Native causes were not looked for, since {self._history.why_no_hooks}."
 
-    def account(self, peak: int, seconds: float, available: int) -> Account:
-        track, history = self.resident.track, self._history
-        moments, gain = track.moments, self.resident.gain
+    def _shares(self) -> tuple[Share, ...]:
+        """Return who has the process's growth. The last share is what is not explained."""
+        history, moments, gain = self._history, self.resident.track.moments, self.resident.gain
 
         def levels(each: Track) -> list[int]:
             first = each.values[0]
@@ -291,10 +290,11 @@ class HostRunVerdict:
             else:
                 set_up = [total + level for total, level in zip(set_up, share.levels, strict=True)]
         named.append(Share(_SET_UP, "native", set_up[-1], levels=tuple(set_up)))
-        last = moments[-1]
-        mapped, freed, heap = (
-            each.at(last) - each.values[0] for each in (history.mapped, history.freed, history.heap)
-        )
+        mapped, freed = (each.at(moments[-1]) - each.values[0] for each in (history.mapped, history.freed))
+        return account.balanced(gain, named, freed=freed, touched=gain - mapped, own=history.own)
+
+    def account(self, peak: int, seconds: float, available: int) -> Account:
+        track, history = self.resident.track, self._history
         growth = self.resident.slope * self._span
         rising = {finding.kind for finding in (*self.findings, *self._tensors) if finding.rate}
         is_growing = (
@@ -307,10 +307,10 @@ class HostRunVerdict:
             track.values[-1],
             self._axis,
             seconds=seconds,
-            shares=account.balanced(gain, named, freed=freed, touched=gain - mapped, own=history.own),
-            positions=tuple(moment.shown for moment in moments),
+            shares=self._shares(),
+            positions=tuple(moment.shown for moment in track.moments),
             levels=tuple(track.values),
-            heap_gained=heap,
+            heap_gained=history.heap.at(track.moments[-1]) - history.heap.values[0],
             rate=rate * is_growing,
             available=available,
         )
