@@ -39,7 +39,7 @@ class Background(Own):
         self._started = time.perf_counter()
         self._clock = 0.0
         self._busy_ticks, self._tick_seconds = 0, 0.0
-        """How many ticks in a row were busy, and how long those before the first stride took."""
+        """The busy ticks since the last pause, and how long it took to count `_STEADY_TICKS` of them."""
         self._own_seconds = 0.0  # left out, so that rates are those of the program alone
         self._interval = sys.getswitchinterval()
         self._stopping = False
@@ -54,23 +54,22 @@ class Background(Own):
         return Moment(clock, round(time.perf_counter() - self._started - self._own_seconds, 3))
 
     def _run(self) -> None:
-        activity = Activity()
+        activity, idle_ticks = Activity(), 0
         while not self._stopping:
             started = time.perf_counter()
             # A tick takes longer than its sleep, by the wait for the GIL. A stride must stand for as long a time.
-            is_striding = self._busy_ticks >= _STEADY_TICKS
-            time.sleep(_TICK + is_striding * (_STRIDE - 1) * self._tick_seconds / _STEADY_TICKS)
-            with (
-                self._lock,
-                contextlib.suppress(Exception),
-            ):  # such as a MemoryError, which is not ours to print
-                if self._stopping or not self._is_busy(activity, _STRIDE if is_striding else 1):
+            ticks = _STRIDE if self._busy_ticks >= _STEADY_TICKS else 1
+            time.sleep(_TICK + (ticks - 1) * self._tick_seconds / _STEADY_TICKS)
+            with self._lock, contextlib.suppress(Exception):  # a MemoryError is not ours to print
+                is_busy = not self._stopping and self._is_busy(activity, ticks)
+                idle_ticks = 0 if is_busy else idle_ticks + ticks
+                self._tick_seconds += (time.perf_counter() - started) * (ticks == 1)
+                if is_busy:
+                    self._busy_ticks += 1
+                    self._clock += _TICK * ticks
+                    self._sample_if_due()
+                elif idle_ticks >= _STRIDE:
                     self._busy_ticks, self._tick_seconds = 0, 0.0
-                    continue
-                self._busy_ticks += 1
-                self._tick_seconds += (time.perf_counter() - started) * (not is_striding)
-                self._clock += _TICK * (_STRIDE if is_striding else 1)
-                self._sample_if_due()
 
     def _is_busy(self, activity: Activity, ticks: int) -> bool:
         is_moving = self._sampler.read_level(ticks)

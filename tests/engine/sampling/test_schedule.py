@@ -34,7 +34,7 @@ def test_a_crowd_of_objects_slows_the_pace():
 
 
 def test_the_clock_of_a_busy_program_keeps_its_pace_when_ticks_are_left_out(monkeypatch):
-    """Each tick also waits 20 ms for the GIL. A clock that sped up would make a steady leak look like a plateau."""
+    """Each tick waits 20 ms for the GIL, and one in four is idle. A clock that sped up would hide a steady leak."""
     readings, now = [], [0.0]
 
     def sleep(seconds):
@@ -46,8 +46,10 @@ def test_the_clock_of_a_busy_program_keeps_its_pace_when_ticks_are_left_out(monk
     sampler = mock.Mock(**{"schedule.is_due.return_value": False})
     monkeypatch.setattr(background, "time", mock.Mock(sleep=sleep, perf_counter=lambda: now[0]))
     monkeypatch.setattr(background._thread, "start_new_thread", mock.Mock())
-    monkeypatch.setattr(background.Background, "_is_busy", lambda *arguments: True)
+    monkeypatch.setattr(
+        background.Background, "_is_busy", lambda self, activity, ticks: ticks > 1 or len(readings) % 4 > 0
+    )
     follower = background.Background(sampler, print, threading.Lock())
     follower._run()
-    assert len(readings) < 500
-    assert all(clock == pytest.approx(seconds / 3, abs=0.11) for seconds, clock in readings)
+    assert len(readings) < 600
+    assert all(clock == pytest.approx(seconds / 4, rel=0.03, abs=0.11) for seconds, clock in readings)
