@@ -20,7 +20,9 @@ def test_a_large_object_at_the_address_of_a_small_one_is_new(small):
     addresses, image = set(map(id, KEPT)), weigh().image
     make = np.zeros if type(KEPT[0]) is np.ndarray else bytearray
     del KEPT[::2]
-    large = next(item for item in map(make, [2**21] * 100) if id(item) in addresses)
+    large = next((item for item in map(make, [2**21] * 100) if id(item) in addresses), None)
+    if large is None:
+        pytest.skip("this allocator does not use an address again so soon, as under a sanitizer")
     KEPT.append(large)
     holder = weigh(image).holders[f"{__name__}.KEPT"]
     KEPT.clear()
