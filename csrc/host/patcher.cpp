@@ -12,6 +12,7 @@
 #include "patcher.h"
 #include "recorder.h"
 #include "slots.h"
+#include "tensor_pool.h"
 
 namespace leakcheck {
 namespace {
@@ -43,6 +44,13 @@ bool is_left_alone(const LoadedLibrary& library) {
   return is_allocator || library.contains(&here) || library.contains(getauxval(AT_BASE));
 }
 
+std::vector<Slot> slots_to_hook(const LoadedLibrary& library) {
+  if (is_left_alone(library)) return {};
+  std::vector<Slot> slots = find_slots(library);
+  for (const Slot& slot : find_pool_slots(library)) slots.push_back(slot);
+  return slots;
+}
+
 // If the loader has been at work since `counts` was read, they stay behind its own, and so mark the list as unsettled.
 void learn_libraries(LoaderCounts counts) {
   Known now{{}, counts, {}};
@@ -50,9 +58,7 @@ void learn_libraries(LoaderCounts counts) {
   each_library([&](const LoadedLibrary& library) {
     try {
       const auto before = known().slots.find(library.identity());
-      now.slots[library.identity()] = before != known().slots.end() ? before->second
-                                      : is_left_alone(library)      ? std::vector<Slot>()
-                                                                    : find_slots(library);
+      now.slots[library.identity()] = before != known().slots.end() ? before->second : slots_to_hook(library);
       for (const auto& segment : library) {
         if (segment.p_type != PT_LOAD || !(segment.p_flags & PF_X)) continue;
         const std::uintptr_t start = library.start_of(segment);

@@ -67,6 +67,16 @@ void forget(void* address) noexcept {
   }
 }
 
+void make_way_for_chunk(void* chunk) noexcept {
+  if (!may_be_recorded(chunk)) return;
+  LedgerLock lock;
+  const Block region = ledger ? ledger->take(reinterpret_cast<std::uintptr_t>(chunk)) : Block{};
+  try {
+    if (region.address) ledger->put_back({region.address - 1, 0, region.weight, region.site, region.epoch});
+  } catch (const std::bad_alloc&) {
+  }
+}
+
 void MovingBlock::take(void* address) noexcept {
   LedgerLock lock;
   if (ledger) block_ = ledger->take(reinterpret_cast<std::uintptr_t>(address));

@@ -62,6 +62,10 @@ inline void freeing(void* address) {
   if (may_be_recorded(address)) forget(address);
 }
 
+// A pool's region starts at the same address as its first chunk. So the region's record moves one byte down, and keeps
+// only its weight.
+void make_way_for_chunk(void* chunk) noexcept;
+
 // The old block of a realloc, which lives on if the call fails.
 class MovingBlock {
  public:

@@ -104,11 +104,10 @@ bool has_other_malloc(const LoadedLibrary& library, const std::vector<Slot>& slo
 
 }  // namespace
 
-std::vector<Slot> find_slots(const LoadedLibrary& library) {
-  std::vector<Slot> slots;
+void each_reference(const LoadedLibrary& library, const std::function<void(const Reference&)>& visit) {
   const auto* symbols = dynamic_table<ElfW(Sym)>(library, DT_SYMTAB);
   const auto* names = dynamic_table<char>(library, DT_STRTAB);
-  if (!symbols || !names) return slots;
+  if (!symbols || !names) return;
 
   auto search = [&](ElfW(Sxword) table, ElfW(Sxword) size, std::size_t skipped) {
     const auto* relocations = dynamic_table<ElfW(Rela)>(library, table);
@@ -116,15 +115,33 @@ std::vector<Slot> find_slots(const LoadedLibrary& library) {
     for (std::size_t index = skipped; index < count; ++index) {
       const ElfW(Rela)& relocation = relocations[index];
       const unsigned type = ELF64_R_TYPE(relocation.r_info);
-      if ((type != kCall && type != kAddress && type != kInData) || relocation.r_addend) continue;
-      const Replacement* row = replacement_of(names + symbols[ELF64_R_SYM(relocation.r_info)].st_name);
       const std::uintptr_t address = library.info.dlpi_addr + relocation.r_offset;
-      if (!row || address % sizeof(void*) || !library.contains(address, PF_W)) continue;
-      slots.push_back({reinterpret_cast<void**>(address), row, is_protected(library, address), type == kCall});
+      if ((type != kCall && type != kAddress && type != kInData) || relocation.r_addend || address % sizeof(void*)) {
+        continue;
+      }
+      const ElfW(Sym)& symbol = symbols[ELF64_R_SYM(relocation.r_info)];
+      const std::uintptr_t definition = symbol.st_shndx == SHN_UNDEF ? 0 : library.info.dlpi_addr + symbol.st_value;
+      visit({names + symbol.st_name, reinterpret_cast<void**>(address), type == kCall,
+             reinterpret_cast<void*>(definition), symbol.st_size});
     }
   };
   search(DT_RELA, DT_RELASZ, dynamic_value(library, DT_RELACOUNT));  // the first ones name no symbol
   search(DT_JMPREL, DT_PLTRELSZ, 0);
+}
+
+Slot slot_at(const LoadedLibrary& library, const Reference& reference, const Replacement& replacement) {
+  const bool is_read_only = is_protected(library, reinterpret_cast<std::uintptr_t>(reference.address));
+  return {reference.address, &replacement, is_read_only, reference.may_be_lazy};
+}
+
+std::vector<Slot> find_slots(const LoadedLibrary& library) {
+  std::vector<Slot> slots;
+  each_reference(library, [&](const Reference& reference) {
+    const Replacement* row = replacement_of(reference.name);
+    if (row && library.contains(reinterpret_cast<std::uintptr_t>(reference.address), PF_W)) {
+      slots.push_back(slot_at(library, reference, *row));
+    }
+  });
   std::sort(slots.begin(), slots.end(), [](const Slot& a, const Slot& b) { return a.address < b.address; });
   return slots;
 }

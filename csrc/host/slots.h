@@ -1,6 +1,7 @@
 // The places where the loader has written the address of a function that has a replacement.
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "loaded_library.h"
@@ -14,6 +15,18 @@ struct Slot {
   bool is_read_only;
   bool may_be_lazy;
 };
+
+// A place where the loader writes the address of a symbol.
+struct Reference {
+  const char* name;
+  void** address;
+  bool may_be_lazy;
+  void* definition;  // null unless the same library defines the symbol
+  std::size_t size;  // of that definition
+};
+
+void each_reference(const LoadedLibrary& library, const std::function<void(const Reference&)>& visit);
+Slot slot_at(const LoadedLibrary& library, const Reference& reference, const Replacement& replacement);
 
 std::vector<Slot> find_slots(const LoadedLibrary& library);
 

@@ -79,7 +79,7 @@ def test_host_shares_the_growth_out_by_holder_cause_and_test(session, grows):
     assert by_test(done, "test_grows.ARRAYS") == {"test_arrays[2]": 16, "test_arrays[1]": 8}
     assert "2 arrays, 24.0 MiB retained" in done.summary
     assert next(iter(by_test(done, "<lookup tables>"))) == "test_table"
-    assert list(done.blamed("live")) == ["test_grows.CRUMBS"]
+    assert set(done.blamed("live")) - {"<CPU allocator's pool>"} == {"test_grows.CRUMBS"}
     assert set(done.blamed("leak")) == {"app.KEPT", "test_grows.ARRAYS"}
     assert shares(done)["app.KEPT"] > 12
     assert shares(done)["not explained"] < 8
@@ -98,7 +98,9 @@ def test_without_hooks_python_holders_still_fail_and_enter_a_baseline(session, g
     assert "Stale" not in plain.summary
 
 
-def test_the_tensors_of_a_test_that_is_not_judged_have_their_holder(session, write):
+@pytest.mark.parametrize("pool", ["false", "true"])
+def test_the_tensors_of_a_test_that_is_not_judged_have_their_holder(session, write, pool):
+    write("conftest.py", f"import os; os.environ['TF_CPU_ALLOCATOR_USE_BFC'] = {pool!r}")
     write(
         "test_unjudged.py",
         """

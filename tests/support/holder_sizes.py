@@ -16,7 +16,7 @@ import tensorflow as tf
 from tensorflow.python.framework import ops
 
 import leakcheck
-from support.true_heap import in_use
+from support.true_heap import in_use_with_pool
 
 app = sys.modules["app"] = types.ModuleType("app")
 
@@ -108,11 +108,11 @@ def measure(name, warmup):
         leakcheck.assert_no_new_tensors(warmup=warmup, fail_on="leak library")(lambda: body() is None)()
     except leakcheck.LeakError as error:
         (finding,) = error.report.findings
-    before = in_use()
+    before = in_use_with_pool()
     del app.HOLDER
     empty_registry()
     # A known holder is charged with one run's gain.
-    return finding.retained, (before - in_use()) // (1 + warmup * (finding.kind == "library"))
+    return finding.retained, (before - in_use_with_pool()) // (1 + warmup * (finding.kind == "library"))
 
 
 if __name__ == "__main__":

@@ -17,6 +17,17 @@ _mallinfo2 = getattr(ctypes.CDLL(None), "mallinfo2", None)
 IS_READABLE = _mallinfo2 is not None
 
 
+def in_use_with_pool():
+    """Count the tensors in TensorFlow's CPU pool too. It is first made so large that it never has to grow."""
+    import tensorflow as tf
+
+    try:
+        tf.raw_ops.Empty(shape=[2**26], dtype=tf.float32)
+        return in_use() + tf.config.experimental.get_memory_info("CPU:0")["current"]
+    except ValueError:  # there is no pool
+        return in_use()
+
+
 def in_use():
     """Collect garbage first. Freeze the heap beforehand, and that is quick."""
     gc.collect()

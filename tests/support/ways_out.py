@@ -19,7 +19,7 @@ import numpy as np
 import tensorflow as tf
 
 import leakcheck
-from support.true_heap import in_use
+from support.true_heap import in_use_with_pool
 
 CALLS = 3
 app = sys.modules["app"] = types.ModuleType("app")
@@ -298,7 +298,7 @@ def session():
 
 def growth(step, way, on_device):
     def level():
-        return tf.config.experimental.get_memory_info("CPU:0")["current"] if on_device else in_use()
+        return tf.config.experimental.get_memory_info("CPU:0")["current"] if on_device else in_use_with_pool()
 
     step(way)
     before = level()

@@ -28,7 +28,7 @@ class HostBlockProbe(HostProbe):
 
     def start(self, *, is_warm_up: bool) -> None:
         self._subjects = _objects_in_use()
-        self._users_bytes = self._weigh_user_code().total
+        self._before = self._weigh_user_code()
         self._record()
         imports.listen(_leave_out_import)
         if self._recording is None:
@@ -43,18 +43,25 @@ class HostBlockProbe(HostProbe):
                 query.add_root(item, Level.HELD, name)
         return query
 
-    def _weigh_user_code(self, watched: Collection[int] = ()) -> Weighing:
+    def _weigh_user_code(self, watched: Collection[int] = (), earlier: HeapImage | None = None) -> Weighing:
         query = self._with_subjects(KnownQuery())
         query.frame_level = lambda frame: Level.NEVER
-        return weigh_holders(query, self.options, least=NO_HOLDERS, watched=watched, user_code_only=True)
+        return weigh_holders(
+            query, self.options, least=NO_HOLDERS, earlier=earlier, watched=watched, user_code_only=True
+        )
 
     def _that_gained(self, holders: list[PythonHolder]) -> list[PythonHolder]:
-        """Leave out the user's holders if they weigh no more than before. A value has then replaced another."""
-        now = self._weigh_user_code([address for holder in holders for address in holder.addresses])
-        if now.total - self._users_bytes > self.options.host_tolerance:
+        """Leave out the user's holders that weigh no more than before. A value has then replaced another.
+
+        A new object has no earlier weight, so it is judged by all of the user's objects together.
+        """
+        tolerance, watched = self.options.host_tolerance, [a for holder in holders for a in holder.addresses]
+        now = self._weigh_user_code(watched, self._before.image)
+        if now.total - self._before.total > tolerance:
             return holders
-        level = {address for holder in now.holders.values() for address in holder.addresses}
-        return [holder for holder in holders if not holder.addresses <= level]
+        level = (holder for holder in now.holders.values() if holder.is_new or holder.gain <= tolerance)
+        addresses = {address for holder in level for address in holder.addresses}
+        return [holder for holder in holders if not holder.addresses <= addresses]
 
     def finish(self, survivors: Survivors) -> ReportData | None:
         tolerance, recording = self.options.host_tolerance, self._recording

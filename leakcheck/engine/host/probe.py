@@ -16,9 +16,7 @@ from leakcheck.reports.model import ReportData
 from leakcheck.tf import library_folders
 from leakcheck.tf.memory import is_running
 
-_SPARE_OBJECTS = (
-    2**12
-)  # CPython reuses up to about this many bytes of freed objects without asking its allocator
+_SPARE_OBJECTS = 2**12  # bytes of freed objects that CPython reuses without asking its allocator
 
 
 class HostProbe(Probe):
@@ -85,17 +83,16 @@ class HostGrowthProbe(HostProbe):
             if self._recording is not None:
                 self._unseen.note(self._recording.live_bytes())
             self.wants_another_run = repeats < self.options.repeat
-            report = (
-                None
-                if self.wants_another_run or self._readings is None
-                else self._judge(self._readings, survivors)
-            )
-        if self.wants_another_run or (report is not None and (report.failed or report.excused)):
+            if self.wants_another_run:
+                return None
+            report = None if self._readings is None else self._judge(self._readings, survivors)
+        if self.wants_another_run or (report is not None and report.failures):
             return report
         self.wants_another_run = self._unseen.needs_another_run
-        if self.wants_another_run or (unseen := self._unseen.report()) is None:
+        if self.wants_another_run:
             return report
-        return unseen.accepting(self.options.ignores_finding, "ignore")
+        report = self._unseen.added_to(report)
+        return report and report.accepting(self.options.ignores_finding, "ignore")
 
     def _has_gained(self) -> bool:
         assert self._recording is not None

@@ -15,7 +15,7 @@ from leakcheck.heap.search import Level
 from leakcheck.meters.heap_totals import heap_in_use
 from leakcheck.meters.hooks import Recording
 from leakcheck.tf import clear_caches
-from leakcheck.tf.host import counters
+from leakcheck.tf.host import counters, pool_in_use
 from leakcheck.unpatched import time
 
 _LATE_FREES = 0.002  # seconds; TensorFlow's workers let go of an op's memory just after they report it done
@@ -30,7 +30,7 @@ class Change:
     holders: Counter[str] = field(default_factory=Counter)
     native: Counter[Origin] = field(default_factory=Counter)
     heap: int | None = None
-    """Without hooks: what the whole heap gained."""
+    """What the whole heap gained, by the allocator's own count."""
     counters: Counter[str] = field(default_factory=Counter)
 
 
@@ -73,7 +73,7 @@ class Readings(Own):
 
     def take(self, query: KnownQuery) -> None:
         """Call it under `paused`, after `settle`."""
-        heap, counts = None if self._recording else heap_in_use(), counters()
+        heap, counts = _heap_level(), counters()
         blocks = None if self._recording is None else self._recording.blocks()
         last, known = self._last, self.holders
         weighing = weigh_holders(
@@ -105,4 +105,8 @@ class Readings(Own):
             self.holders = {**known, **weighing.holders}
         self._last, self._native, self._counters = weighing, native, counts
         del last, blocks
-        self._heap = None if self._recording else heap_in_use()  # after our own allocations
+        self._heap = _heap_level()  # after our own allocations
+
+
+def _heap_level() -> int | None:
+    return None if (level := heap_in_use()) is None else level + pool_in_use()

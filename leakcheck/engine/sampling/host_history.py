@@ -18,7 +18,7 @@ from leakcheck.meters.heap_totals import heap_free, heap_in_use
 from leakcheck.meters.hooks import HooksUnavailable, Recording
 from leakcheck.meters.process import mapped_memory, process_memory
 from leakcheck.tf import library_folders
-from leakcheck.tf.host import has_data_buffer
+from leakcheck.tf.host import has_data_buffer, pool_in_use
 
 _SAMPLE_EVERY = 2**18  # bytes; at this interval the hooks' cost is that of passing calls on
 _LEAST_IN_USER_CODE, _LEAST_IN_LIBRARIES = 2**9, 2**12  # the first is less than a scalar tensor takes
@@ -68,7 +68,7 @@ class HostHistory(Own):
         self.largest: dict[str, Counter[Origin]] = {}
         """Each cause's part of them, in the sample in which it had most."""
         self.resident, self.mapped, self.freed, self.heap = Track(), Track(), Track(), Track()
-        self.garbage, self.full_collections = Track(), Track()
+        self.garbage, self.full_collections, self.pooled = Track(), Track(), Track()
         self.own = 0
         """How much process memory rose while samples were taken."""
         self.collected = Counter[str]()
@@ -95,10 +95,13 @@ class HostHistory(Own):
         """Call it under `paused`."""
         level = heap_in_use()
         level = process_memory() if level is None else level
+        # A tensor that takes a place in the pool maps nothing, but it is no older buffer being written.
+        pooled = 0 if self._options.devices == () else pool_in_use()
         for track, value in (
             (self.resident, process_memory()),
-            (self.mapped, mapped_memory()),
+            (self.mapped, mapped_memory() + pooled),
             (self.heap, level),
+            (self.pooled, pooled),
             (self.freed, heap_free() or 0),
             (self.full_collections, collector.full_collections()),
         ):
@@ -127,6 +130,7 @@ class HostHistory(Own):
             whole.level = unplaced
             self.has_data_buffer = self.has_data_buffer or has_data_buffer()
         if is_last and not self._is_exact:
+            self.has_data_buffer = self.has_data_buffer or has_data_buffer()
             self._collect_before_blaming(moment)
 
     def _weigh_whole_if_moved(self, moment: Moment) -> None:
@@ -177,7 +181,7 @@ class HostHistory(Own):
         caches = (
             nbytes
             for o, nbytes in self.latest.items()
-            if o.cause.role in ("cache", "drip") and not o.cause.goes_with_graphs
+            if o.cause.role in ("cache", "drip", "pool") and not o.cause.goes_with_graphs
         )
         return self._held_by_user_code() + sum(caches)
 

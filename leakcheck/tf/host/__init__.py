@@ -8,26 +8,5 @@ from leakcheck.tf.host.causes import (
     counters,
     has_data_buffer,
 )
-from leakcheck.tf.host.sizes import (
-    NativeBytes,
-    NativeCounter,
-    graph_bytes,
-    heap_sizes,
-    native_types,
-    own_bytes,
-)
-
-__all__ = [
-    "PYTHON_OBJECTS",
-    "Cause",
-    "NativeBytes",
-    "NativeCounter",
-    "cause_of",
-    "cause_of_counter",
-    "counters",
-    "graph_bytes",
-    "has_data_buffer",
-    "heap_sizes",
-    "native_types",
-    "own_bytes",
-]
+from leakcheck.tf.host.pool import pool_in_use
+from leakcheck.tf.host.sizes import NativeBytes, NativeCounter, heap_sizes, native_types, own_bytes

@@ -3,5 +3,3 @@
 from leakcheck.tf.memory.cpu_statistics import prepare
 from leakcheck.tf.memory.names import CPU, parse_devices
 from leakcheck.tf.memory.runtime import is_running, is_tracing
-
-__all__ = ["CPU", "is_running", "is_tracing", "parse_devices", "prepare"]

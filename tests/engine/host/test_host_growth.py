@@ -251,6 +251,12 @@ def test_a_block_fails_a_local_object_that_grows_and_passes_a_replaced_value():
     with pytest.raises(LeakError, match=r"<local server>.*\n +\.seen"), check():
         for _ in range(3):
             server.handle(keeps=True)
+    STATE.older = np.ones(2**20)
+    with pytest.raises(LeakError, match="KEPT"), check():
+        del STATE.older
+        KEPT.append(np.ones(2**19))
+    with check():
+        KEPT[-1] = np.ones(2**19)
     with pytest.raises(LeakError, match="GLOBAL_CUSTOM_OBJECTS"), check():
         keras.saving.get_custom_objects()["scale"] = functools.partial(np.multiply, np.ones(2**19))
     assert result
@@ -262,6 +268,9 @@ def test_growth_that_the_hooks_do_not_see_does_not_pass():
     libc = ctypes.CDLL(None)
     libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
     assert holders(check(lambda: libc.malloc(2**20) is None)) == ["<process heap>"]
+    beside_ignored = check(ignore="*.KEPT*")(lambda: (KEPT.append(array()), libc.malloc(2**20)) is None)
+    assert holders(beside_ignored) == ["<process heap>"]
+    check(ignore="*.KEPT*")(lambda: KEPT.append(np.ones(2**18)))()
     assert counted(check, lambda: libc.free(libc.malloc(2**20))) == 4
     with pytest.warns(NotMeasuredWarning, match="maps 4.0 MiB more"):
         check(lambda: KEPT.append(mmap.mmap(-1, 2**22, flags=mmap.MAP_PRIVATE)))()

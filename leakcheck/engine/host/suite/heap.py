@@ -21,6 +21,7 @@ from leakcheck.meters.hooks import Blocks, HooksUnavailable, Recording, paused
 from leakcheck.meters.process import process_memory
 from leakcheck.reports.model import Finding, ReportData
 from leakcheck.tf import library_folders, tracked
+from leakcheck.tf.host import pool_in_use
 
 IMPORTS = 1
 """The label of what imports allocate. The nth test has the label 2n, and what is not charged to it has 2n + 1."""
@@ -185,4 +186,4 @@ def _charged(holder: PythonHolder, left: int) -> Finding:
 
 
 def _heap_level() -> int:
-    return heap_in_use() or process_memory()
+    return (heap_in_use() or process_memory()) + pool_in_use()
