@@ -124,10 +124,19 @@ class BranchPicker(Own):
         elif type(item) is list and self._is_holder(node, children):  # the inside of a native queue
             yield self._branch(shown, [], None, None, weighed=node)
             return
+        children = self._without_replacements(node, children)
         for child in children:
             yield from self._visit(child, shown, owner)
         if self._gains[node] - sum(self._gains[child] for child in children) >= self._least:
             yield self._branch(shown, children, None, None, weighed=node)
+
+    def _without_replacements(self, node: int, children: list[int]) -> list[int]:
+        """New items that left their collection no heavier took the place of older ones, as in a ring buffer."""
+        gains, is_new = self._gains, self._forest.is_new
+        added = {child for child in children if is_new[child] and self._chains.edge(child).is_item}
+        others = [child for child in children if child not in added]
+        net = gains[node] - sum(gains[child] for child in others)
+        return others if self._has_image and 2 * net < sum(gains[child] for child in added) else children
 
     def _row_for(self, node: int, owner: int | None) -> KnownHolder | None:
         item = self._forest.objects[node]

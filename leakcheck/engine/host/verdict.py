@@ -41,12 +41,19 @@ class HostVerdict:
             if rate > options.host_tolerance * (holder.finding.kind == "first-use")
         ]
         self._causes: list[NativeCause] = []
-        self._more = Counter[str]()
+        self._more, self._unexplained = Counter[str](), 0
         if readings.origins is not None:
             native = self._native_rates()
             self._more = readings.origins.give_to_holders(native, self._holders)
-            self._causes = by_cause(native)
-        self._unexplained = self._rate((c.heap or 0) - (+c.holders).total() for c in changes)
+            self._causes = self._unless_replacements(by_cause(native))
+        else:
+            self._unexplained = self._rate((c.heap or 0) - (+c.holders).total() for c in changes)
+
+    def _unless_replacements(self, causes: list[NativeCause]) -> list[NativeCause]:
+        """The hooks do not see older blocks being freed, as in a full shuffle buffer. The heap's total does."""
+        rate = sum(each.nbytes for each in causes)
+        is_level = all(change.heap is not None and 2 * change.heap < rate for change in self._changes)
+        return [] if is_level and rate > _SMALLEST_SEEN else causes
 
     def _rate(self, changes: Iterable[int]) -> int:
         values = list(changes)

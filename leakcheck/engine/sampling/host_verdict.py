@@ -52,14 +52,8 @@ class HostRunVerdict:
         tensors: Sequence[Finding],
         end: Moment | None,
     ) -> None:
-        self._history, self._axis, self._options, self._phases, self._end = (
-            history,
-            axis,
-            options,
-            phases,
-            end,
-        )
-        self._tensors = tensors
+        self._history, self._axis, self._options = history, axis, options
+        self._phases, self._tensors, self._end = phases, tensors, end
         self.resident = _Course(history.resident, end, _NOISE)
         self._holders = [(held, _Course(held.track, end)) for held in history.holders.values()]
         self._causes = {name: _Course(track, end) for name, track in history.causes.items()}
@@ -107,7 +101,9 @@ class HostRunVerdict:
 
     def _lasting_growth(self, cause: str) -> int:
         """Objects that no holder keeps count only if they are still there, and are not a step's temporaries."""
-        growth = int(self._causes[cause].slope * self._span)
+        growth = (
+            0 if self._only_replaces(self._causes[cause]) else int(self._causes[cause].slope * self._span)
+        )
         if not any(origin.cause.role == "python" for origin in self._history.largest.get(cause, ())):
             return growth
         values = self._history.causes[cause].values
@@ -115,6 +111,14 @@ class HostRunVerdict:
             held.track.values[-1] for held, c in self._holders if held.holder.is_new and not c.is_growing
         )
         return max(min(growth, values[-1] - values[0] - sum(passing)), 0)
+
+    def _only_replaces(self, cause: _Course) -> bool:
+        """The hooks do not see older blocks being freed, as in a full ring buffer. The heap's total does."""
+        history, track, trend = self._history, cause.track, cause.trend
+        levels = [
+            history.heap.at(m) + history.pooled.at(m) for m in track.moments[trend.first : trend.last + 1]
+        ]
+        return 2 * (max(levels) - min(levels)) < track.values[trend.last] - track.values[trend.first]
 
     def _native(
         self, totals: dict[str, int], holders: list[tuple[HeldBytes, int]]
