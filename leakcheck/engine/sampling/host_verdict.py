@@ -101,9 +101,8 @@ class HostRunVerdict:
 
     def _lasting_growth(self, cause: str) -> int:
         """Objects that no holder keeps count only if they are still there, and are not a step's temporaries."""
-        growth = (
-            0 if self._only_replaces(self._causes[cause]) else int(self._causes[cause].slope * self._span)
-        )
+        course = self._causes[cause]
+        growth = 0 if self._only_replaces(course) else int(course.slope * self._span)
         if not any(origin.cause.role == "python" for origin in self._history.largest.get(cause, ())):
             return growth
         values = self._history.causes[cause].values
@@ -132,11 +131,15 @@ class HostRunVerdict:
             return [], Counter()
         more = origins.give_to_holders(amounts, [(held.holder, gain) for held, gain in holders])
         give_to_objects(amounts, max(self._history.garbage.values, default=0))
-        freed = self._collected.copy()
+        # A total can be projected beyond the last sample. The garbage's part of it is then projected too.
+        freed = {
+            name: self._collected[name] * max(totals[name] / max(course.gain, 1), 1)
+            for name, course in self._causes.items()
+        }
         for origin, nbytes in (+amounts).most_common():
             taken = min(nbytes, int(_SLACK * freed[origin.cause.holder]))
             amounts[origin] -= taken
-            freed[origin.cause.holder] -= int(taken / _SLACK)
+            freed[origin.cause.holder] -= taken / _SLACK
         weighed = {held.holder.finding.holder for held, _ in holders}
         for finding in self._tensors:
             if finding.holder not in weighed:
@@ -239,7 +242,7 @@ class HostRunVerdict:
         # Garbage and temporaries raise the process's peak without a steady rate, but they have their shares.
         if is_large and not may_be_data and self._shares()[-1].nbytes >= _LARGE / 2:
             if self._history.origins is not None:
-                advice = "The hooks do not see mmap, thread stacks or the inside of TensorFlow's own pool."
+                advice = "The hooks do not see mmap, thread stacks or the inside of a library's own pool."
             elif self._history.why_no_hooks:
                 advice = f"Native code is not named, since {self._history.why_no_hooks}."
             else:
