@@ -97,9 +97,8 @@ class Assertion(Own):
             make(function, subject, self._options, place_of(function), is_method)
         )
         wrapper.__dict__[_CHECKS] = (*getattr(function, _CHECKS, ()), self._name)
-        if (
-            signature is not None
-        ):  # TensorFlow's combinations read the arguments without following __wrapped__
+        # TensorFlow's combinations read the arguments without following __wrapped__.
+        if signature is not None:
             wrapper.__dict__["__signature__"] = signature
         return wrapper
 

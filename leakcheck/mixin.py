@@ -193,9 +193,8 @@ class LeakCheckMixin(_Base):  # type: ignore[valid-type,misc]
     def _callCleanup(self, function: Any, /, *args: Any, **kwargs: Any) -> None:
         __tracebackhide__ = True
         if getattr(function, "__func__", None) is LeakCheckMixin._leakcheck_judge:
-            function(
-                *args
-            )  # IsolatedAsyncioTestCase would enter its context, which a warm-up must enter itself
+            # IsolatedAsyncioTestCase would enter its context, which a warm-up must enter itself.
+            function(*args)
         else:
             super()._callCleanup(function, *args, **kwargs)
 

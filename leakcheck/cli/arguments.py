@@ -45,6 +45,8 @@ _LEAST_MEMORY = 2**20  # Python itself takes more, so a smaller limit has lost i
 
 
 class Arguments(argparse.Namespace):
+    """The parsed command line of `leakcheck report`."""
+
     kind: str
     """One of "tests", "script", "module", "function" and "reports"."""
     target: str
@@ -69,6 +71,8 @@ class Arguments(argparse.Namespace):
 
 
 class _Parser(argparse.ArgumentParser):
+    """Raises `UsageError` where argparse would print and exit."""
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message} (see `leakcheck report --help`)")
 

@@ -26,6 +26,8 @@ _PACKAGES = ("keras", "tf-keras", "numpy", "pytest", "objgraph")
 
 
 class Line(NamedTuple):
+    """One line of the doctor's output."""
+
     status: str
     topic: str
     text: str

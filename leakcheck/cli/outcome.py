@@ -7,6 +7,8 @@ from leakcheck.reports.model import ReportData
 
 
 class Exit(IntEnum):
+    """The exit codes. docs/command-line.md gives their meanings."""
+
     CLEAN = 0
     FINDINGS = 1
     USAGE = 2

@@ -15,6 +15,8 @@ from leakcheck.unpatched import time
 
 
 class Publisher:
+    """Applies the baseline to a report, stamps it with the command and the date, and shows or saves it."""
+
     def __init__(self, argv: Sequence[str], outputs: Outputs, baseline: Baseline, terminal: Terminal) -> None:
         self._outputs, self._baseline, self.terminal = outputs, baseline, terminal
         self._command = shlex.join(["leakcheck", "report", *argv])

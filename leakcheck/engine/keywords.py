@@ -5,6 +5,8 @@ from typing import TypedDict
 
 
 class TensorKeywords(TypedDict, total=False):
+    """The options of `assert_no_new_tensors`."""
+
     warmup: int
     fail_on: str | Iterable[str]
     ignore: str | Iterable[str]
@@ -13,14 +15,20 @@ class TensorKeywords(TypedDict, total=False):
 
 
 class GrowthKeywords(TensorKeywords, total=False):
+    """The options of `assert_no_gpu_growth`."""
+
     tolerance: int | str
 
 
 class DeviceKeywords(GrowthKeywords, total=False):
+    """The options of a check of bytes that names its devices."""
+
     devices: object
 
 
 class HostKeywords(TypedDict, total=False):
+    """The options of `assert_no_host_growth`."""
+
     warmup: int
     repeat: int
     tolerance: int | str
@@ -30,6 +38,8 @@ class HostKeywords(TypedDict, total=False):
 
 
 class PeakKeywords(TypedDict, total=False):
+    """The options of a check of peak memory."""
+
     devices: object
     tolerance: int | str
     warmup: int

@@ -83,9 +83,8 @@ def _restore_threshold() -> None:
         gc.set_threshold(threshold)
 
 
-if hasattr(
-    system, "register_at_fork"
-):  # the thread that would restore it is missing from another thread's child
+# The thread that would restore it is missing from another thread's child.
+if hasattr(system, "register_at_fork"):
     system.register_at_fork(after_in_child=_restore_threshold)
 
 

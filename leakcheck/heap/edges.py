@@ -18,6 +18,8 @@ from leakcheck.unpatched import gc
 
 
 class Edge(NamedTuple):
+    """One reference from an object to another, as a chain shows it."""
+
     text: str
     is_item: bool = False
     """It leads into a collection, so it differs from run to run and is no part of a holder's name."""
@@ -127,9 +129,8 @@ def _member_edges(parent: Any, wanted: set[int]) -> Edges:
         yield parent.__globals__, _to_module(parent.__globals__)
     if (namespace := safe_read.attributes(parent)) is not None:
         yield namespace, _to_module(namespace) if is_a(parent, types.ModuleType) else PLUMBING
-        yield from _attribute_edges(
-            namespace, wanted
-        )  # since 3.11 an instance can hold its attributes inline
+        # Since 3.11 an instance can hold its attributes inline.
+        yield from _attribute_edges(namespace, wanted)
     for cls in safe_read.lineage(type(parent))[:-1]:
         members = safe_read.class_members(cls)
         safe = next((names for base, names in _NATIVE_ATTRIBUTES.items() if base is cls), ())
@@ -152,9 +153,8 @@ def _item_edges(parent: Any, wanted: set[int]) -> Edges:
     elif is_a(parent, (set, frozenset)):
         members = (set if is_a(parent, set) else frozenset).__iter__(parent)
         yield from ((item, Edge(".<member>", is_item=True)) for item in _snapshot(members))
-    elif safe_read.type_name(parent).startswith(
-        "hamt"
-    ):  # the tree in a contextvars.Context: values precede their keys
+    elif safe_read.type_name(parent).startswith("hamt"):
+        # The tree in a contextvars.Context: values precede their keys.
         for value, key in itertools.pairwise(gc.get_referents(parent)):
             if type(key) is contextvars.ContextVar:
                 yield value, Edge(f".<context variable {safe_read.shorten(key.name)}>")

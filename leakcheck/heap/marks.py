@@ -20,6 +20,8 @@ _LOSSES = {
 
 
 class Mark(Own, ABC):
+    """A point in time, which can list the objects made since."""
+
     __slots__ = ()
 
     watermark: _native.Watermark | None
@@ -100,9 +102,8 @@ class CensusMark(Mark):
         return reference is None or reference() is item
 
     def new_objects(self, types: tuple[type, ...]) -> Objects:
-        frozen = (
-            gc.get_freeze_count()
-        )  # frozen objects are missing from a census; the count falls as they die
+        # Frozen objects are missing from a census; the count falls as they die.
+        frozen = gc.get_freeze_count()
         if frozen > self._frozen or (self._frozen and not frozen):
             raise UnmeasurableError(_FROZEN)
         return Objects(item for item in instances(types) if not self._is_old(item))

@@ -35,6 +35,8 @@ class Level(IntEnum):
 
 
 class Scope(IntEnum):
+    """How much of the heap a search covers."""
+
     LOCAL = 0
     """The new objects alone. A target with a level above HELD has that level in the whole heap too."""
     REACHABLE = 1

@@ -107,9 +107,8 @@ def _isolate_function(function: Any, options: IsolationOptions) -> Any:
 def _isolate_class(cls: Any, options: IsolationOptions) -> Any:
     setattr(cls, MARK, options.over(getattr(cls, MARK, IsolationOptions())))
     if not issubclass(cls, unittest.TestCase):
-        for name, member in list(
-            vars(cls).items()
-        ):  # or, without the plugin, they would quietly run in place
+        # Without the plugin, a plain class's tests would otherwise run in place.
+        for name, member in list(vars(cls).items()):
             if name.startswith("test") and inspect.isfunction(member) and not hasattr(member, MARK):
                 setattr(cls, name, _isolate_function(member, IsolationOptions()))
     _take_over_run(cls)

@@ -98,6 +98,8 @@ class _Test:
 
 
 class Checker:
+    """The plugin that opens and judges the check of each test, in the process that runs the test."""
+
     def __init__(self, config: pytest.Config, items: list[pytest.Item]) -> None:
         self._settings = settings_of(config)
         self._fixtures = WideFixtures(self._close_check, judges=self._settings.checks_all)
@@ -220,9 +222,8 @@ class Checker:
                 self._conclude(test, report)
             except (KeyboardInterrupt, pytest.exit.Exception):
                 raise
-            except (
-                BaseException
-            ):  # a signal handler's, such as a timeout. From this hook it would end the session.
+            except BaseException:
+                # It is a signal handler's, such as a timeout. From this hook it would end the session.
                 _fail(item, report, pytest.ExceptionInfo.from_current())
                 report.leakcheck = message.pack(item.nodeid, [], [], judged=False, failed_a_check=False)  # type: ignore[attr-defined]
             finally:

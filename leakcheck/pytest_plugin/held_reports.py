@@ -12,6 +12,8 @@ import pytest
 
 
 class HeldReport:
+    """Keeps one test's report from the other plugins until `release`."""
+
     def __init__(self) -> None:
         self.report: pytest.TestReport | None = None
         """The report to hold back. It may be changed until `release`."""
@@ -40,6 +42,8 @@ class HeldReport:
 
 
 class _Hooks:
+    """Stands in for an item's hooks, and passes on every call but that of the held report."""
+
     def __init__(self, hooks: Any, held: HeldReport) -> None:
         self._hooks = hooks
         self._held = held

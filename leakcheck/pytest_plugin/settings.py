@@ -19,6 +19,8 @@ from leakcheck.tf import memory, require_installed
 
 @dataclass(frozen=True)
 class Settings:
+    """What the flags and ini keys ask of one session."""
+
     checks_all: bool
     options: Options
     json_path: Path | None

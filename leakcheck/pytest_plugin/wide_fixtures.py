@@ -21,6 +21,8 @@ _BUILT_IN = {
 
 
 class WideFixtures:
+    """The plugin that records what class, module and session fixtures make."""
+
     def __init__(self, before_teardown: Callable[[], None], *, judges: bool) -> None:
         """Unless it `judges`, it only keeps fixtures from being charged to tests."""
         self._judges = judges

@@ -41,6 +41,8 @@ class _StoredEntry:
 
 @dataclass(frozen=True)
 class _StoredBaseline:
+    """The keys of a baseline file, for msgspec to check."""
+
     entries: list[_StoredEntry]
     files: dict[str, int] = field(default_factory=dict)
     unjudged: frozenset[str] = frozenset()

@@ -16,6 +16,8 @@ def _relative(path: str | Path, start: Path) -> str:
 
 
 class BaselineFile:
+    """Loads and updates the baseline at one path."""
+
     def __init__(self, path: Path, rootdir: Path, *, has_ini: bool) -> None:
         self.path = path
         self._folder, self._rootdir = path.resolve().parent, rootdir.resolve()

@@ -21,6 +21,8 @@ _T = TypeVar("_T")
 
 
 class _StoredLink(TypedDict):
+    """A link of a chain as a file has it."""
+
     edge: str
     target: str
 

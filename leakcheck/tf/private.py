@@ -1,6 +1,6 @@
 """Every private name of TensorFlow and Keras that leakcheck relies on.
 
-The rows in known.py name more, but as data: a row that matches nothing is skipped. The C++ symbols of the
+The rows in known_holders.py name more, but as data: a row that matches nothing is skipped. The C++ symbols of the
 exact reader are in csrc/device, which steps aside if one is missing.
 """
 
@@ -115,11 +115,7 @@ TF_KERAS_GLOBAL_POLICY = "_global_policy"  # TF_KERAS_POLICY
 TF_KERAS_LOCALS = ("_GRAPH", "_SESSION", "_DUMMY_EAGER_GRAPH")  # TF_KERAS_BACKEND: thread-local objects
 TF_KERAS_SESSION = "_SESSION"  # TF_KERAS_BACKEND
 TF_KERAS_COUNTERS = "PER_GRAPH_OBJECT_NAME_UIDS"  # TF_KERAS_BACKEND
-TF_KERAS_TABLES = (
-    TF_KERAS_COUNTERS,
-    "OBSERVED_NAMES",
-    "_GRAPH_LEARNING_PHASES",
-)  # TF_KERAS_BACKEND
+TF_KERAS_TABLES = (TF_KERAS_COUNTERS, "OBSERVED_NAMES", "_GRAPH_LEARNING_PHASES")  # TF_KERAS_BACKEND
 
 
 _LATE_MODULE = f"{_TF}.eager.backprop"

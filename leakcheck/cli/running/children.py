@@ -11,10 +11,8 @@ import psutil
 from leakcheck.cli.running import names
 from leakcheck.unpatched import read_file, system, time
 
-_PERIOD, _SHARE = (
-    0.25,
-    0.01,
-)  # children are read this often, unless that would take more than this share of a core
+# Children are read this often, unless that would take more than this share of a core.
+_PERIOD, _SHARE = 0.25, 0.01
 _STOP_SECONDS = 5.0  # for a child's own handler of SIGTERM
 _GONE = (psutil.Error, OSError)
 
@@ -35,6 +33,8 @@ class Child:
 
 
 class Children:
+    """Keeps a list of the processes below this one, running and ended, with their memory."""
+
     def __init__(self) -> None:
         self._running: dict[psutil.Process, Child] = {}
         self._ended: list[Child] = []

@@ -30,6 +30,8 @@ _CALL_SECONDS = 5.0  # a sample in the middle of a call sees its temporaries, so
 
 
 class Run(Watcher):
+    """The watcher of the main process. It publishes one report for the program and all its workers."""
+
     takes_requests = True
 
     def __init__(self, arguments: Arguments, options: Options, publisher: Publisher) -> None:

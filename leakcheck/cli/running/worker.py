@@ -45,6 +45,8 @@ class Settings(NamedTuple):
 
 
 class Worker(Watcher):
+    """The watcher of a child process."""
+
     def __init__(self, settings: Settings, name: str, *, is_fork: bool) -> None:
         super().__init__()
         self._settings, self._is_fork, self._born = settings, is_fork, time.time()

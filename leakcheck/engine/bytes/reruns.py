@@ -24,6 +24,8 @@ _LONGEST_PERIOD = 4  # of buffers that take turns in a few chunks
 
 
 class Ruling(Enum):
+    """What the runs so far say about a test."""
+
     CLEAN = auto()
     GROWTH = auto()
     RUN_AGAIN = auto()

@@ -14,6 +14,8 @@ _BY_REPORT: dict[int, "Earlier"] = {}
 
 
 class Earlier(Own):
+    """The objects and holders that one census saw, for `census(since=...)` to leave out."""
+
     def __init__(self, objects: Objects, large: list[Listed] | None) -> None:
         """`large` are the holders of other memory, if they were looked for."""
         self.objects = WeakObjects(objects)

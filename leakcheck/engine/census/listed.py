@@ -16,6 +16,8 @@ _FIRST_NAME = re.compile(r"([\w.]+)\.(\w+)")
 
 @dataclass
 class Listed(Own):
+    """One finding of a census, with its live objects."""
+
     finding: Finding
     objects: Objects
 

@@ -88,10 +88,8 @@ class Repeats(Own):
         reraise_from_handler(error)
         if not (self._only_confirms and returned_nothing):
             note = _RUN_AGAIN.format(self._done + 1)
-            vars(error)["__notes__"] = [
-                *getattr(error, "__notes__", ()),
-                note,
-            ]  # add_note came with Python 3.11
+            # add_note came with Python 3.11.
+            vars(error)["__notes__"] = [*getattr(error, "__notes__", ()), note]
             return False
         self.give_up(
             f"its first run left nothing, but the run to confirm that raised {type(error).__name__}; "

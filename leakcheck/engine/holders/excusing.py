@@ -43,9 +43,8 @@ def _excuse_attributes(found: Grouping, known_edge: KnownEdge, done: set[tuple[i
     done.add((id(owner), id(row)))
     found.query.add_cut(owner, found.forest.objects[known_edge.child], LEVELS[row.kind])
     for name, value in list((safe_read.attributes(owner) or {}).items()):
-        if is_excused_with(row, name) and not found.is_owner(
-            value
-        ):  # a model's optimizer has a row of its own
+        # A model's optimizer has a row of its own.
+        if is_excused_with(row, name) and not found.is_owner(value):
             found.query.add_cut(owner, value, LEVELS[row.kind])
 
 

@@ -63,6 +63,8 @@ class Holding(NamedTuple):
 
 
 class _Part(NamedTuple):
+    """One search of a snapshot, with the objects that it found."""
+
     forest: Forest
     query: KnownQuery
     targets: list[int]

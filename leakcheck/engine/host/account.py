@@ -46,9 +46,8 @@ def balanced(
         (share for share in shares if share.nbytes > 0), key=lambda share: (-share.nbytes, share.name)
     )
     named = [share for share in ranked if share.row != "pool"]
-    pools = [
-        (share, share.nbytes) for share in ranked if share.row == "pool"
-    ]  # holders' tensors may lie in one
+    # Holders' tensors may lie in a pool.
+    pools = [(share, share.nbytes) for share in ranked if share.row == "pool"]
     if rest := named[_MOST_SHARES:]:
         named[_MOST_SHARES:] = [
             Share(f"{len(rest):,} smaller holders and causes", "python", sum(s.nbytes for s in rest))

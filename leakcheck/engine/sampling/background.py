@@ -14,10 +14,8 @@ from leakcheck.unpatched import time
 
 _TICK = 0.01
 _UNDISTURBED_SECONDS = 0.25
-_STEADY_TICKS, _STRIDE = (
-    300,
-    10,
-)  # waking for every tick costs 2%, so a program that is always busy gets fewer
+# Waking for every tick costs 2%, so a program that is always busy gets fewer.
+_STEADY_TICKS, _STRIDE = 300, 10
 
 
 class Background(Own):

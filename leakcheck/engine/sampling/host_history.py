@@ -23,9 +23,8 @@ from leakcheck.tf.host import has_data_buffer, pool_in_use
 _SAMPLE_EVERY = 2**18  # bytes; at this interval the hooks' cost is that of passing calls on
 _LEAST_IN_USER_CODE, _LEAST_IN_LIBRARIES = 2**9, 2**12  # the first is less than a scalar tensor takes
 _STILL = 2**21  # the temporaries of a step move the heap by about this much
-_UNPLACED = (
-    2**22
-)  # the whole heap is weighed once this much has been gained that the user's code does not hold
+# The whole heap is weighed once this much has been gained that the user's code does not hold.
+_UNPLACED = 2**22
 _FULL_FACTOR = 1.5  # and once the run is longer by this factor
 _IDLE_WEIGHINGS = 8  # a small holder that has gained nothing in so many is forgotten
 _SMALL = 2**18

@@ -304,9 +304,8 @@ class HostRunVerdict:
         track, history = self.resident.track, self._history
         growth = self.resident.slope * self._span
         rising = {finding.kind for finding in (*self.findings, *self._tensors) if finding.rate}
-        is_growing = (
-            rising != {"live"} if rising else growth - history.own >= _LARGE
-        )  # what is live has a bound
+        # What is live has a bound.
+        is_growing = rising != {"live"} if rising else growth - history.own >= _LARGE
         rate = self.resident.slope if self._axis == "second" else growth / seconds if seconds else 0.0
         return Account(
             track.values[0],

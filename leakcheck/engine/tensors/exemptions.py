@@ -157,6 +157,8 @@ class Exemptions(Own):
 
 
 class _FrameLevels(Own):
+    """Tells the search whether each running frame's locals are exempt."""
+
     def __init__(self, block: types.FrameType | None, all_exempt: bool) -> None:
         self._block = block
         self._all_exempt = all_exempt

@@ -55,9 +55,8 @@ class HolderSearch(Own):
         for graph in self._open_graphs:
             query.add_root(graph, Level.EXEMPT, "<open graph>")
         for graph, _ in default_graphs(of_all_threads=False) if self._open_graphs else ():
-            query.add_root(
-                graph, Level.EXEMPT, "<open graph>"
-            )  # the caller's, which a setUp may have replaced
+            # The caller's graph is exempt, also if a setUp has replaced it.
+            query.add_root(graph, Level.EXEMPT, "<open graph>")
         query.add_known_holders(whole_heap=whole_heap, with_table=with_known)
         for graph, row in default_graphs(of_all_threads=with_known and whole_heap):
             query.add_known(graph, row)

@@ -21,9 +21,8 @@ class Seeds:
         self._python: Any = random.getstate()
         self._keeps_python = self._keeps_numpy = False
         self._generator = None
-        if numpy := sys.modules.get(
-            "numpy.random"
-        ):  # or every module process would draw the server's numbers
+        # Every module process would otherwise draw the server's numbers.
+        if numpy := sys.modules.get("numpy.random"):
             numpy.seed()
             if _tells_its_seed(numpy):
                 self._generator = numpy.MT19937()

@@ -32,6 +32,8 @@ def _spells_out(function: _Function, item: pytest.Item) -> bool:
 
 
 class Definitions:
+    """Tells a test that was deleted from a module from one that just was not collected."""
+
     def __init__(self, module: pytest.Module, items: dict[str, pytest.Item]) -> None:
         """`items` are all that were collected from the module, by their names within it."""
         self._module = module.obj

@@ -12,6 +12,8 @@ from leakcheck.reports.baseline import file_of
 
 
 class Roll:
+    """The plugin that lists every collected test, selected or not, for an update of the baseline."""
+
     def __init__(self, config: pytest.Config, baseline: SessionBaseline) -> None:
         self._config = config
         self._baseline = baseline

@@ -37,6 +37,8 @@ _STATEMENT = re.compile(r"  (o\d+)(?: -> (o\d+))?(.*)")
 
 
 class _StandIn(dict[object, "_StandIn"]):
+    """What objgraph walks in place of a live object. Its keys become the labels of its edges."""
+
     __slots__ = ("label",)
     label: str
 

@@ -8,9 +8,8 @@ from leakcheck.sizes import format_size
 MAX_NAME, MAX_SENTENCE = 200, 1000
 MAX_LISTED = 5
 
-_SMALL = (
-    2**16
-)  # below this, a finding's size is its tensors' bytes, unless more than their wrappers hangs on them
+# Below this, a finding's size is its tensors' bytes, unless more than their wrappers hangs on them.
+_SMALL = 2**16
 _WRAPPERS = 2**12  # the Python objects and handles of a few tensors
 _SHARED = 0.9  # a holder that retains less than this part of its tensors' bytes shares them with another
 _WORTH_SHOWING = 2**20  # beside something of unknown size, less than this would mislead

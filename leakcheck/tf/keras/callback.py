@@ -22,6 +22,8 @@ def _callback_class(package: str) -> type:
     base: Any = importlib.import_module(package).callbacks.Callback
 
     class MonitorCallback(base):  # type: ignore[misc]
+        """Reports the end of each batch and of `fit` to a `Monitor`."""
+
         def __init__(self, after_batch: Callable[[], None], after_fit: Callable[[], None]) -> None:
             super().__init__()
             self._after_batch = after_batch

@@ -56,9 +56,8 @@ def of_variable(variable: Any) -> tuple[Buffer, ...]:
     found = [buffer._replace(references=buffer.references - TENSOR_REFERENCES) for buffer in of_tensor(value)]
     if all(buffer.references for buffer in found):
         return tuple(found)
-    return _guess(
-        handle, device, nbytes, references=1
-    )  # it is copied on every read, so it shares with nobody
+    # It is copied on every read, so it shares with nobody.
+    return _guess(handle, device, nbytes, references=1)
 
 
 def has_open_shape(variable: Any) -> bool:

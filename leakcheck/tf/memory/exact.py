@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from leakcheck.tf._device import Allocator, TensorBuffers
 
     class _Extension(Protocol):
+        """What the native reader offers."""
+
         TensorBuffers: type[TensorBuffers]
 
         def cpu_allocator(self) -> Allocator: ...

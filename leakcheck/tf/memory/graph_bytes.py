@@ -36,6 +36,8 @@ def most_kept_by(items: Iterable[Any]) -> float:
 
 
 class _Walk:
+    """Adds up the bytes of one graph and of the functions that it calls."""
+
     def __init__(self, graph: Any) -> None:
         self.nbytes = 0.0
         self._functions = {function.signature.name: function for function in graph.library.function}

@@ -14,6 +14,8 @@ from leakcheck.tf.private import need
 
 
 class Entry(NamedTuple):
+    """One tensor or variable, with its buffers."""
+
     owner: weakref.ref[Any]
     buffers: tuple[Buffer, ...]
     handle: int = 0

@@ -15,7 +15,7 @@ from leakcheck.tf.memory.meter import Meter
 class MovementWatch:
     """Use: `start`, run the test, `stop`, then `movements`. Another run goes on from the last of those.
 
-    An inventory of older tensors takes a census. Unless the tally is `eager`, it takes one only when the new
+    An inventory of older tensors takes a census. Unless it is `eager`, it takes one only when the new
     objects do not explain a change, and it then knows nothing of the older ones that have died.
     """
 

@@ -10,6 +10,8 @@ from leakcheck.tf.memory.runtime import tf
 
 
 class Selection(NamedTuple):
+    """The devices that a check asked for: those that can be read, and why the others cannot."""
+
     meters: tuple[Meter, ...] = ()
     gaps: tuple[str, ...] = ()
     """Why each of the other devices cannot be measured, with the fix."""

@@ -20,6 +20,8 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 
 class _DLTensor(ctypes.Structure):
+    """The start of DLPack's C structure, which a capsule points at."""
+
     _fields_ = (
         ("data", ctypes.c_void_p),
         ("device_type", ctypes.c_int32),

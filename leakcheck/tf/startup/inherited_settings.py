@@ -14,6 +14,8 @@ from leakcheck.tf import private, state
 
 
 class _Switch(NamedTuple):
+    """One setting of a package, with the ways to read and set it."""
+
     package: str
     default: object
     read: Callable[[Any], object]
