@@ -23,6 +23,7 @@ __all__ = [
     "system",
     "thread_id",
     "time",
+    "write_and_close",
 ]
 
 
@@ -65,5 +66,14 @@ def read_file(path: str) -> bytes:
     descriptor = system.open(path, system.O_RDONLY)
     try:
         return b"".join(iter(lambda: system.read(descriptor, 1 << 16), b""))
+    finally:
+        system.close(descriptor)
+
+
+def write_and_close(descriptor: int, content: bytes) -> None:
+    """Write all of `content`. One call of the system may take only a part."""
+    try:
+        while content:
+            content = content[system.write(descriptor, content) :]
     finally:
         system.close(descriptor)

@@ -6,7 +6,7 @@ from typing import Any
 from leakcheck.engine.options import Options
 from leakcheck.engine.tensors.survivors import Survivors
 from leakcheck.heap.checker_refs import Own
-from leakcheck.reports.model import ReportData
+from leakcheck.reports.model import ReportData, Unmeasured
 
 
 class Probe(Own):
@@ -39,3 +39,8 @@ class Probe(Own):
     def paused(self) -> contextlib.AbstractContextManager[Any]:
         """Count nothing that happens inside."""
         return contextlib.nullcontext()
+
+
+def not_measured(*reasons: str) -> ReportData:
+    """Return what a probe reports when it cannot judge. The check fills in the subject."""
+    return ReportData("", unmeasured=tuple(Unmeasured("", reason) for reason in reasons))

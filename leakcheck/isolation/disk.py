@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from leakcheck.unpatched import SEPARATOR, system
+from leakcheck.unpatched import SEPARATOR, system, write_and_close
 
 _BINARY = getattr(system, "O_BINARY", 0)
 
@@ -46,9 +46,7 @@ def closing(descriptor: int) -> Iterator[int]:
 
 
 def append(path: str, data: bytes) -> None:
-    with closing(open_to_append(path)) as descriptor:
-        while data:
-            data = data[system.write(descriptor, data) :]
+    write_and_close(open_to_append(path), data)
 
 
 def read(path: str, start: int, count: int) -> bytes:

@@ -7,15 +7,13 @@ from dataclasses import replace
 
 from leakcheck.engine.host.suite.levels import ANONYMOUS, with_findings
 from leakcheck.reports.merge import Merger, combined, merge
-from leakcheck.reports.model import Chain, Finding, Link, ReportData, Series
+from leakcheck.reports.model import Chain, Finding, Link, ReportData, Series, also_held_by
+from leakcheck.tf import hints
 
 RETRACES_TO_NOTICE = 3
 """Two tests may well trace a function once each, for training and for inference."""
 _TRUE_SIZE_FROM = 2**20  # from here, the few KiB that the order decides are under a percent
 _TRACES_SHOWN = 4  # enough to see which argument varies
-_RETRACING_HINT = (
-    "Give it an input_signature or reduce_retracing=True, and pass it tensors, not Python values."
-)
 _ORDINAL = re.compile(r"(?<=\[)[0-9]+(?=\])|(?<=-)[0-9]+|(?<=pyfunc_)[0-9]+")
 _THREAD = re.compile(r"(?<=-)[0-9]+")
 
@@ -26,9 +24,11 @@ def _timeless_chain(chain: Chain) -> Chain:
 
 def _timeless(finding: Finding) -> Finding:
     """An index or counter says how many tests ran before in that process."""
-    others = finding.other_holders
-    notes = (_ORDINAL.sub("n", note) if note.endswith(others) else note for note in finding.notes)
-    timeless_others = tuple(_ORDINAL.sub("n", other) for other in others)
+    timeless_others = tuple(_ORDINAL.sub("n", other) for other in finding.other_holders)
+    renamed = dict(
+        zip(map(also_held_by, finding.other_holders), map(also_held_by, timeless_others), strict=True)
+    )
+    notes = (renamed.get(note, note) for note in finding.notes)
     return replace(
         finding,
         chain=_timeless_chain(finding.chain),
@@ -109,9 +109,9 @@ class SessionTotals:
         by_test = {finding.tests: finding for finding in traces}
         if len(by_test) < RETRACES_TO_NOTICE:
             return None
-        hint = f"It was traced anew in {len(by_test)} tests, and keeps every trace. {_RETRACING_HINT}"
+        hint = f"It was traced anew in {len(by_test)} tests, and keeps every trace. {hints.RETRACING}"
         shown = sorted({f.traces[0] for f in traces}, key=lambda trace: trace.arguments)[:_TRACES_SHOWN]
-        notes = tuple(f"Traced for ({trace.arguments})" for trace in shown)
+        notes = tuple(trace.note for trace in shown)
         return replace(combined(by_test.values())[0], hint=hint, notes=notes, traces=tuple(shown))
 
     def report(self, subject: str, fail_on: frozenset[str], checked: int) -> ReportData:

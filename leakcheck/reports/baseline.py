@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from leakcheck.reports.files import FileFormatError, StrPath, read_json, write_atomically
+from leakcheck.reports.files import StrPath, load, write_atomically
 from leakcheck.reports.json_format import VERSION, convert, require_format, version_for
 from leakcheck.reports.model import Finding, Kind
 
@@ -63,11 +63,7 @@ class Baseline:
 
     @classmethod
     def load(cls, path: StrPath) -> "Baseline":
-        data = read_json(path)
-        try:
-            return cls.from_dict(data)
-        except ValueError as error:
-            raise FileFormatError(path, str(error)) from None
+        return load(path, cls.from_dict)
 
     @classmethod
     def from_dict(cls, data: object) -> "Baseline":

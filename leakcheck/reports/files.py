@@ -5,6 +5,8 @@ import json
 import os
 import stat
 from collections import Counter
+from collections.abc import Callable
+from typing import TypeVar
 
 from leakcheck.reports.model import printable
 from leakcheck.sizes import format_size
@@ -13,6 +15,7 @@ MAX_FILE_BYTES = 64 * 2**20
 """Room for some 70,000 findings. Parsing takes several times a file's size in memory."""
 
 StrPath = str | os.PathLike[str]
+_T = TypeVar("_T")
 
 
 class FileFormatError(ValueError):
@@ -87,6 +90,15 @@ def read_json(path: StrPath) -> object:
     except ValueError as error:
         cause = f"is not valid JSON: {error}"
     raise FileFormatError(path, cause)
+
+
+def load(path: StrPath, build: Callable[[object], _T]) -> _T:
+    """Return what `build` makes of a file's JSON. Its `ValueError` continues a sentence about the file."""
+    data = read_json(path)
+    try:
+        return build(data)
+    except ValueError as error:
+        raise FileFormatError(path, str(error)) from None
 
 
 def _describe(error: json.JSONDecodeError) -> str:

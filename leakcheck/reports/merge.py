@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from leakcheck.reports.model import (
     DEFAULT_FAIL_ON,
+    WORTH_SHOWING,
     Account,
     DeviceUsage,
     Finding,
@@ -20,7 +21,6 @@ from leakcheck.reports.render.text import ranked
 _T = TypeVar("_T")
 _Pairs = tuple[tuple[str, int], ...]
 _Holders = dict[tuple[str, str, str], "_Holder"]
-_WORTH_SHOWING = 2**20  # beside a part of unknown size, a smaller sum would mislead
 
 
 def _largest_first(totals: Counter[str]) -> _Pairs:
@@ -78,7 +78,7 @@ class _Holder:
 
     def _retained(self) -> int | None:
         total = self._parts + sum(self._wholes.values())
-        return total if self._was_weighed and not (self._has_unknown and total < _WORTH_SHOWING) else None
+        return total if self._was_weighed and not (self._has_unknown and total < WORTH_SHOWING) else None
 
     def finding(self) -> Finding:
         shown = replace(self._shown, tests=tuple(sorted(self._tests)))

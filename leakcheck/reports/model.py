@@ -31,6 +31,9 @@ CENSUS = "this process"
 
 DEFAULT_FAIL_ON = frozenset({"leak", "growth"})
 
+WORTH_SHOWING = 2**20
+"""Beside something of unknown size, a size below this would mislead."""
+
 _NOTICEABLE = 2**25  # a clean TensorFlow process drifts by up to this much, in thread stacks and arenas
 _LARGE = 2**28  # this much matters, however much else is explained
 _LARGE_PART = 0.1  # between the two, an account is good if it explains nine tenths
@@ -41,6 +44,11 @@ _COUNTER = re.compile(r"0x[0-9a-fA-F]+|(?<=-)[0-9]+")
 def fingerprint_of(holder: str) -> str:
     """Return the short name of a holder that is the same across runs, machines and test order."""
     return hashlib.sha256(_COUNTER.sub("", holder).encode("utf-8", "backslashreplace")).hexdigest()[:8]
+
+
+def also_held_by(chain_line: str) -> str:
+    """Return the note that goes with one of a finding's `other_holders`."""
+    return f"Also held by {chain_line}"
 
 
 def printable(text: str) -> str:
@@ -94,6 +102,10 @@ class Trace:
     arguments: str
     has_objects: bool = False
     """Whether some are shown by their type alone, so that different traces can look alike."""
+
+    @property
+    def note(self) -> str:
+        return f"Traced for ({self.arguments})"
 
 
 @dataclass(frozen=True)
@@ -301,6 +313,11 @@ class ReportData:
             else:
                 kept.append(finding)
         return replace(self, findings=tuple(kept), excused=tuple(excused))
+
+    @property
+    def large_unexplained(self) -> int:
+        """The bytes that are not explained in those accounts where they are too many to pass over."""
+        return sum(account.unexplained for account in self.accounts if account.is_largely_unexplained)
 
     @property
     def failures(self) -> tuple[Finding, ...]:

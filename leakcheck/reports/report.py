@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from leakcheck.reports import json_format
-from leakcheck.reports.files import FileFormatError, StrPath, read_json, write_atomically
+from leakcheck.reports.files import StrPath, load, write_atomically
 from leakcheck.reports.model import ReportData
 from leakcheck.reports.render.series_table import render_series
 from leakcheck.reports.render.text import render_report
@@ -28,11 +28,7 @@ class Report(ReportData):
     @classmethod
     def load(cls, path: StrPath) -> "Report":
         """Read a report that `save_json` wrote, or raise a `ValueError` that names the file and the cause."""
-        data = read_json(path)
-        try:
-            return cls.of(json_format.from_dict(data))
-        except ValueError as error:
-            raise FileFormatError(path, str(error)) from None
+        return cls.of(load(path, json_format.from_dict))
 
     def to_dict(self) -> dict[str, Any]:
         """Return the data that `save_json` writes."""

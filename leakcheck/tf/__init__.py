@@ -35,7 +35,7 @@ from leakcheck.tf.libraries import (
     own_modules,
 )
 from leakcheck.tf.presence import Activity, is_imported, require_installed, unseen_framework
-from leakcheck.tf.sites import records_sites, site_of, start_sites, stop_sites
+from leakcheck.tf.sites import records_sites, relative, site_of, start_sites, stop_sites
 from leakcheck.tf.state import FixtureState, StateWatch
 from leakcheck.tf.tapes import can_be_on_a_tape, live_tapes, recorded_by
 from leakcheck.tf.tracked_types import clear_caches, hidden_members, suspects, tracked, watched_types

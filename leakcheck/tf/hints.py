@@ -6,7 +6,7 @@ from typing import Any
 from leakcheck.heap import safe_read
 from leakcheck.heap.holder_table import KnownHolder
 from leakcheck.reports.model import Kind
-from leakcheck.tf import contents, functions, private, tapes
+from leakcheck.tf import contents, functions, known_holders, private, tapes
 from leakcheck.tf.private import need
 from leakcheck.tf.tracked_types import tracked
 
@@ -14,6 +14,7 @@ TAPE = (
     "A GradientTape keeps every tensor that it recorded. Make a new tape for each step, or call tape.reset() "
     "inside its `with` block."
 )
+RETRACING = known_holders.TRACES.way_out
 REMOVE = "Remove it from the collection when it has served."
 OLD_GRAPH = "Every call adds ops to this long-lived graph. Build them once, then call graph.finalize()."
 SWELLING = (

@@ -150,3 +150,8 @@ def read(owner: object, name: str) -> Any:
     except AttributeError as error:
         reraise_from_handler(error)
         raise _missing(f"{safe_read.type_name(owner)}.{name}") from None
+
+
+def existing_context() -> Any:
+    """Return the eager context, or None if the program has not made one. Asking never makes it."""
+    return need("context_safe")() if is_loaded() else None

@@ -61,7 +61,7 @@ def site_of(item: Any) -> str | None:
         return site_of(handle)
     else:
         return None
-    return None if site is safe_read.MISSING else f"{_relative(site[0])}:{site[1]}"
+    return None if site is safe_read.MISSING else f"{relative(site[0])}:{site[1]}"
 
 
 def _symbolic_site(tensor: Any) -> Any:
@@ -73,7 +73,8 @@ def _symbolic_site(tensor: Any) -> Any:
     return safe_read.MISSING
 
 
-def _relative(path: str) -> str:
+def relative(path: str) -> str:
+    """Return a site's path from the working directory, if it lies below that."""
     try:
         return path.removeprefix(system.getcwd() + SEPARATOR)
     except OSError as error:  # the test removed its working directory

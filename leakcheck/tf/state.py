@@ -137,7 +137,7 @@ _USE_WITH = "Enter it with a `with` statement."
 
 def _device_scope() -> Any:
     """Return what `_restore_device` needs to come back to the present device."""
-    context = need("context_safe")() if private.is_loaded() else None
+    context = private.existing_context()
     return None if context is None else context.device_spec
 
 

@@ -76,5 +76,5 @@ def hidden_members() -> list[Any]:
 
 def clear_caches() -> None:
     """Empty TensorFlow's caches of scalars, zeros and ones."""
-    if private.is_loaded() and (context := need("context_safe")()) is not None:
+    if (context := private.existing_context()) is not None:
         private.read(context, private.CLEAR_CACHES)()

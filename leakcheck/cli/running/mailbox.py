@@ -7,7 +7,7 @@ import sys
 from typing import NamedTuple
 
 from leakcheck.reports.model import ReportData
-from leakcheck.unpatched import SEPARATOR, pickle, read_file, system
+from leakcheck.unpatched import SEPARATOR, pickle, read_file, system, write_and_close
 
 _RECORD, _REQUEST = ".record", "request"
 
@@ -64,12 +64,7 @@ class Mailbox:
 
     def _write(self, name: str, content: bytes) -> None:
         flags = system.O_WRONLY | system.O_CREAT | system.O_TRUNC | getattr(system, "O_BINARY", 0)
-        descriptor = system.open(scratch := self._path(f"{name}.new"), flags, 0o600)
-        try:
-            while content:
-                content = content[system.write(descriptor, content) :]
-        finally:
-            system.close(descriptor)
+        write_and_close(system.open(scratch := self._path(f"{name}.new"), flags, 0o600), content)
         system.replace(scratch, self._path(name))
 
     def post(self, key: str, record: Record) -> None:

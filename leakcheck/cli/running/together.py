@@ -17,7 +17,7 @@ from leakcheck.reports.model import (
     Unmeasured,
     fingerprint_of,
 )
-from leakcheck.reports.render.numbers import format_count
+from leakcheck.reports.render.numbers import format_count, format_names
 from leakcheck.reports.render.text import ranked
 from leakcheck.sizes import format_size
 
@@ -53,7 +53,7 @@ def _with_workers(main: Record, workers: Sequence[Record]) -> ReportData:
     shown = sorted(shown, key=lambda pair: (not pair[1].report.failures, -pair[1].gained))[:_MAX_ACCOUNTS]
     shown.sort(key=lambda pair: (pair[1].name, pair[1].order))
     counts = Counter(record.name for record in records)
-    listed = _listing([name + f" ({count})" * (count > 1) for name, count in counts.items()])
+    listed = format_names([name + f" ({count})" * (count > 1) for name, count in counts.items()], _MAX_NAMED)
     notes = [f"Followed {format_count(len(records), 'worker')}: {listed}."]
     notes += [f"In {name}: {note}" for name, record in shown for note in record.report.notes]
     notes += [
@@ -104,11 +104,6 @@ def _numbered(names: Sequence[str]) -> list[str]:
     return numbered
 
 
-def _listing(names: Sequence[str]) -> str:
-    more = len(names) - _MAX_NAMED
-    return ", ".join(names[:_MAX_NAMED]) + (f" and {more:,} more" if more > 0 else "")
-
-
 def _by_name(entries: Iterable[tuple[str, str, Finding]]) -> list[Finding]:
     """Workers that run the same code have one finding, since chance decides which of them gets which task."""
     groups: dict[tuple[str, str, str], list[tuple[str, Finding]]] = {}
@@ -125,7 +120,9 @@ def _summed(members: Sequence[tuple[str, Finding]]) -> Finding:
     sizes = [finding.retained for finding in findings if finding.retained is not None]
     rates = [finding.rate for finding in findings if finding.rate]
     rate = Rate(rates[0].per, sum(r.count for r in rates), sum(r.nbytes for r in rates)) if rates else None
-    parts = _listing([f"{worker} has {format_size(finding.size)}" for worker, finding in members])
+    parts = format_names(
+        [f"{worker} has {format_size(finding.size)}" for worker, finding in members], _MAX_NAMED
+    )
     notes = (f"This is the sum over {len(members):,} workers: {parts}.", *total.notes)
     objects = sum((Counter(dict(finding.objects)) for finding in findings), Counter[str]())
     total = replace(

@@ -9,7 +9,7 @@ from leakcheck.engine.bytes.ledger import Ledger
 from leakcheck.engine.bytes.reruns import MAX_RUNS, QUIET_RUNS, QUIET_RUNS_AFTER_A_RISE, Ruling, judge_reruns
 from leakcheck.engine.bytes.settle import RunGrowth
 from leakcheck.engine.options import Options
-from leakcheck.engine.probe import Probe
+from leakcheck.engine.probe import Probe, not_measured
 from leakcheck.engine.tensors.survivors import Survivors
 from leakcheck.heap.weakset import WeakObjects
 from leakcheck.meters.reading import BufferKey
@@ -107,7 +107,7 @@ class GrowthProbe(Probe):
         rounded = [device for device, ledger in run.ledgers().items() if ledger.movement.rounds]
         if any(_native_change(run.less_exempt()[device]) > tolerance for device in rounded):
             if not run.wait_patiently():
-                return _unmeasured(_RESTLESS)
+                return not_measured(_RESTLESS)
             run.collect_all()
         undecided = []
         for device in rounded:
@@ -125,7 +125,7 @@ class GrowthProbe(Probe):
             self.wants_another_run = False
         else:
             self._count(run, is_quiet=True)
-        return replace(report, unmeasured=report.unmeasured + _unmeasured(*undecided).unmeasured)
+        return replace(report, unmeasured=report.unmeasured + not_measured(*undecided).unmeasured)
 
     def _needs_views(self, report: ReportData) -> bool:
         """The public reader needs one more run to show which views are new."""
@@ -154,7 +154,7 @@ class GrowthProbe(Probe):
         found = self._explanation(run)
         if found.exceeding():
             if not run.wait_patiently():
-                return _unmeasured(_RESTLESS)
+                return not_measured(_RESTLESS)
             run.collect_all()
             found = self._explanation(run)
         for step in blame.LAST_STEPS:
@@ -163,7 +163,7 @@ class GrowthProbe(Probe):
         self._views = found.views_seen or self._views
         self._excused |= found.excused
         findings, ignored = found.findings()
-        return replace(_unmeasured(*found.doubts), findings=tuple(findings), excused=tuple(ignored))
+        return replace(not_measured(*found.doubts), findings=tuple(findings), excused=tuple(ignored))
 
 
 def _has_moved(run: RunGrowth) -> bool:
@@ -180,7 +180,3 @@ def _native_change(ledger: Ledger) -> int:
 
 def _fails(report: ReportData) -> bool:
     return any(finding.kind in ("growth", "leak") for finding in report.findings)
-
-
-def _unmeasured(*reasons: str) -> ReportData:
-    return ReportData("", unmeasured=tuple(Unmeasured("", reason) for reason in reasons))

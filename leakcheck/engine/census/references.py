@@ -14,6 +14,7 @@ from leakcheck.heap.checker_refs import Objects, Own
 from leakcheck.heap.collector import instances
 from leakcheck.heap.search import Fence, Forest, Guide, Level, Scope, search
 from leakcheck.reports.model import Finding, ReportData
+from leakcheck.reports.render.numbers import format_names
 from leakcheck.reports.render.text import MAX_FINDINGS, ranked
 from leakcheck.tf import describe, is_eager_tensor, library_fence, own_modules
 
@@ -73,7 +74,9 @@ class _Freeing(Own):
             return finding
         names = list(dict.fromkeys(name for reference in references for name in reference.names))
         stuck = list(dict.fromkeys(name for r in references if not r.command for name in r.names))
-        notes = [f"{'This reference' if len(names) == 1 else 'These references'} must go: {_listing(names)}."]
+        notes = [
+            f"{'This reference' if len(names) == 1 else 'These references'} must go: {format_names(names, _MAX_NAMED)}."
+        ]
         if not self.is_complete:
             notes.append("It has more references than these. Take another census when they are gone.")
         hint = ""
@@ -82,17 +85,14 @@ class _Freeing(Own):
             steps = _steps(commands)
             hint = f"To free it, run {steps}."
             if stuck:
-                hint = f"Run {steps}. It stays alive until {_listing(stuck)} lets go of it too."
+                hint = (
+                    f"Run {steps}. It stays alive until {format_names(stuck, _MAX_NAMED)} lets go of it too."
+                )
         return replace(finding, hint=hint, notes=(*finding.notes, *notes))
 
 
 def _steps(commands: list[str]) -> str:
     return ", then ".join(f"`{command}`" for command in commands)
-
-
-def _listing(names: list[str]) -> str:
-    more = len(names) - _MAX_NAMED
-    return ", ".join(names[:_MAX_NAMED]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def with_ways_to_free(report: ReportData, listed: list[Listed]) -> ReportData:

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from leakcheck.engine.cycles.findings import findings_in
 from leakcheck.engine.errors import reason_for
 from leakcheck.engine.options import Options
-from leakcheck.engine.probe import Probe
+from leakcheck.engine.probe import Probe, not_measured
 from leakcheck.engine.tensors.survivors import Survivors
 from leakcheck.heap import collector, imports, safe_read
 from leakcheck.heap.checker_refs import Objects
 from leakcheck.heap.sizes import garbage_among
 from leakcheck.heap.weakset import WeakObjects
 from leakcheck.reports.merge import combined
-from leakcheck.reports.model import Finding, ReportData, Unmeasured
+from leakcheck.reports.model import Finding, ReportData
 from leakcheck.tf import hidden_members, tracked
 from leakcheck.unpatched import gc
 
@@ -77,7 +77,7 @@ class CycleProbe(Probe):
         if self.is_warm_up:
             return None
         if self._on_collection not in gc.callbacks:
-            return _unmeasured("leakcheck's entry was removed from gc.callbacks, so cycles went unseen")
+            return not_measured("leakcheck's entry was removed from gc.callbacks, so cycles went unseen")
         self._new.update(item for item in survivors.alive() if safe_read.is_a(item, _with_buffers()))
         survivors.verdict()
         self.cancel()
@@ -85,7 +85,7 @@ class CycleProbe(Probe):
             self._error = None
             if not isinstance(error, Exception):
                 raise error
-            return _unmeasured(reason_for(error))
+            return not_measured(reason_for(error))
         if not self._findings:
             return None
         return ReportData("", self._findings).accepting(self.options.ignores_finding, "ignore")
@@ -98,7 +98,3 @@ def _with_buffers() -> tuple[type, ...]:
 
 def _youngest() -> Objects:
     return collector.youngest_instances(_with_buffers())
-
-
-def _unmeasured(reason: str) -> ReportData:
-    return ReportData("", unmeasured=(Unmeasured("", reason),))

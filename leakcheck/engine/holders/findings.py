@@ -58,7 +58,7 @@ class FindingBuilder(Own):
         if excess > 0 and grouping.counts_all and chains.roots[end] != end:
             notes.append(f"Native code holds it too: {excess} reference{'s' * (excess > 1)} unaccounted for.")
         traces = tuple(dict.fromkeys(group.traces[:_MAX_TRACES]))
-        notes += [f"Traced for ({trace.arguments})" for trace in traces]
+        notes += [trace.note for trace in traces]
         if group.row is not None:
             path = [objects[node] for node in chains.path(end)]
             hint = hints.for_known_holder(group.row, kind, len(group.traces), path)

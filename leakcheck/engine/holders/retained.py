@@ -6,10 +6,10 @@ from typing import Any
 from leakcheck.engine.holders.groups import Grouping, HolderGroup
 from leakcheck.heap.checker_refs import Objects
 from leakcheck.heap.sizes import Freed, freed_by
+from leakcheck.reports.model import WORTH_SHOWING
 from leakcheck.tf import hidden_members
 from leakcheck.tf.host import NativeBytes, NativeCounter, native_types
 
-_WORTH_SHOWING = 2**20  # beside a table or dataset of unknown size, less than this would mislead
 _ESTIMATE = 0.1  # a size is an estimate once this much of it comes from a model
 _LARGE_BRANCH = 2**16  # an array this large, beside a smaller tensor, gets a chain of its own
 
@@ -42,7 +42,7 @@ def size_fields(in_python: int, native: NativeBytes) -> dict[str, Any]:
     """Return `retained` and `is_estimate` for so many bytes."""
     nbytes = in_python + native.nbytes
     return {
-        "retained": None if native.has_unknown and nbytes < _WORTH_SHOWING else nbytes,
+        "retained": None if native.has_unknown and nbytes < WORTH_SHOWING else nbytes,
         "is_estimate": native.has_unknown or native.estimated > _ESTIMATE * nbytes,
     }
 

@@ -284,7 +284,7 @@ class BranchPicker(Own):
             count=len(excuse.traces),
             objects=(("graph", len(excuse.traces)),),
             traces=latest,
-            notes=tuple(f"Traced for ({trace.arguments})" for trace in latest),
+            notes=tuple(trace.note for trace in latest),
             hint=hints.for_known_holder(row, "leak", len(excuse.traces)),
         )
 

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from leakcheck import tf
 from leakcheck.engine.host.python_holders import PythonHolder
 from leakcheck.meters.hooks import Recording, paused
 from leakcheck.reports.model import Finding, Kind, fingerprint_of
 from leakcheck.tf.host import Cause, cause_of
-from leakcheck.unpatched import SEPARATOR, system
 
 _MAX_LINES = 5
 _GRAPH_SLACK = 2  # a graph's size is known within this factor
@@ -55,7 +55,7 @@ class NativeCause:
             nbytes=self.nbytes,
             hint=cause.hint,
             notes=(*notes, *filter(None, [cause.bound])),
-            sites=tuple((relative(line), 1) for line, _ in (+lines).most_common(_MAX_LINES)),
+            sites=tuple((tf.relative(line), 1) for line, _ in (+lines).most_common(_MAX_LINES)),
             retained=self.nbytes if retained is None else retained,
             is_estimate=is_estimate,
         )
@@ -119,10 +119,3 @@ def by_cause(amounts: Mapping[Origin, int]) -> list[NativeCause]:
             if each.cause.role in ("tensor", "graph") and each.nbytes < main.nbytes:
                 main.beside[each.cause.holder] = causes.pop(each.cause.holder).nbytes
     return sorted(causes.values(), key=lambda each: (-each.nbytes, each.cause.holder))
-
-
-def relative(line: str) -> str:
-    try:
-        return line.removeprefix(system.getcwd() + SEPARATOR)
-    except FileNotFoundError:  # the test removed its working directory
-        return line

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
+from leakcheck import tf
 from leakcheck.engine.host import account
 from leakcheck.engine.host.garbage import garbage_finding
-from leakcheck.engine.host.native_causes import NativeCause, Origin, by_cause, give_to_objects, relative
+from leakcheck.engine.host.native_causes import NativeCause, Origin, by_cause, give_to_objects
 from leakcheck.engine.options import Options
 from leakcheck.engine.sampling.history import Moment, Track
 from leakcheck.engine.sampling.host_history import HeldBytes, HostHistory
@@ -155,7 +156,7 @@ class HostRunVerdict:
         lines = Counter[str]()
         for origin, nbytes in (origins.totals(holder.by_site.items()) if origins else {}).items():
             lines[origin.line] += nbytes * bool(origin.line)
-        sites = tuple((relative(line), 1) for line, _ in (+lines).most_common(1))
+        sites = tuple((tf.relative(line), 1) for line, _ in (+lines).most_common(1))
         return replace(holder.finding, nbytes=course.gain, retained=course.track.values[-1], sites=sites)
 
     def _add_growing(self, held: HeldBytes, course: _Course, more: int) -> None:

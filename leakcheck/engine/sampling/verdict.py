@@ -49,7 +49,7 @@ class LongRunVerdict:
         if track is past.nbytes and past.holding.is_made_by_each_call:
             return None  # a search that tries ever larger models has a larger one in each call
         notes = [f"It has {format_count(track.values[-1], 'op')}."] if track is past.ops else []
-        notes += [f"Traced for ({trace.arguments})" for trace in finding.traces]
+        notes += [trace.note for trace in finding.traces]
         if past.holding.bound:
             finding, notes = replace(finding, kind="live", hint=""), [past.holding.bound]
         if past.is_gone:

@@ -13,7 +13,7 @@ from leakcheck.engine.tensors.holder_search import HolderSearch
 from leakcheck.heap.chains import Chains
 from leakcheck.heap.weakset import WeakObjects
 from leakcheck.reports.merge import combined
-from leakcheck.reports.model import Finding
+from leakcheck.reports.model import Finding, also_held_by
 
 
 class TensorVerdict(NamedTuple):
@@ -48,7 +48,7 @@ def verdict_on(
     findings = builder.findings(found, groups)
     search_again = partial(holder_search.search_like, found.forest)
     for group, others in other_holders(found, [g for g in groups if not g.ignored], search_again).items():
-        notes = (*findings[group].notes, *(f"Also held by {other}" for other in others))
+        notes = (*findings[group].notes, *map(also_held_by, others))
         findings[group] = replace(findings[group], notes=notes, other_holders=tuple(others))
     described = list(findings.items())
     described += [(e.group, e.finding(objects, builder)) for e in recorded if not e.group.is_exempt]

@@ -62,8 +62,8 @@ class ItemRequest:
 
 def address(item: pytest.Item) -> tuple[str, ...]:
     """Name a test within its file. Node ids depend on the arguments, and plugins edit them."""
-    inside = [node for node in item.listchain() if not isinstance(node, pytest.Session | pytest.Directory)]
-    return tuple(node.name for node in inside if not isinstance(node, pytest.File))
+    outer = pytest.Session | pytest.Directory | pytest.File
+    return tuple(node.name for node in item.listchain() if not isinstance(node, outer))
 
 
 def main(invocation: Invocation, process: ModuleProcess) -> None:

@@ -13,7 +13,7 @@ from leakcheck.meters.hooks import paused
 from leakcheck.pytest_plugin.memory.ticker import Ticker
 from leakcheck.reports import json_format
 from leakcheck.reports.model import ReportData
-from leakcheck.unpatched import system, time
+from leakcheck.unpatched import system, time, write_and_close
 
 _TICK_SECONDS = 0.5
 _REFRESH_SECONDS = 2.0  # with a tick and the writing itself, well within the 5 s that the manual promises
@@ -111,11 +111,7 @@ class LiveReport:
             return  # a test has put a file of its own there
         descriptor = system.open(self._scratch, system.O_WRONLY | system.O_CREAT | system.O_TRUNC, 0o666)
         try:
-            try:
-                while content:
-                    content = content[system.write(descriptor, content) :]
-            finally:
-                system.close(descriptor)
+            write_and_close(descriptor, content)
             if present is not None:
                 system.chmod(self._scratch, stat.S_IMODE(system.stat(self._target).st_mode))
             system.replace(self._scratch, self._target)

@@ -153,7 +153,7 @@ def _verdict(report: ReportData) -> tuple[str, str]:
         parts = [format_count(len(failures), "failing finding"), format_true_size(failures)]
         return "bad", ", ".join(filter(None, parts))
     mood = "bad" if report.failed else "unsure"
-    if unexplained := sum(a.unexplained for a in report.accounts if a.is_largely_unexplained):
+    if unexplained := report.large_unexplained:
         return mood, f"{format_size(unexplained)} not explained"
     if report.unmeasured:
         return mood, "Not fully measured"

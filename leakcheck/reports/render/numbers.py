@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from leakcheck.reports.model import Finding, Rate, printable
+from leakcheck.reports.model import WORTH_SHOWING, Finding, Rate, printable
 from leakcheck.sizes import format_size
 
 MAX_NAME, MAX_SENTENCE = 200, 1000
@@ -12,7 +12,6 @@ MAX_LISTED = 5
 _SMALL = 2**16
 _WRAPPERS = 2**12  # the Python objects and handles of a few tensors
 _SHARED = 0.9  # a holder that retains less than this part of its tensors' bytes shares them with another
-_WORTH_SHOWING = 2**20  # beside something of unknown size, less than this would mislead
 
 
 def shorten(text: str, limit: int) -> str:
@@ -26,10 +25,10 @@ def shorten(text: str, limit: int) -> str:
     return f"{text[:head]}...{text[head + 3 - limit :]}"
 
 
-def format_names(names: Sequence[str]) -> str:
+def format_names(names: Sequence[str], most: int = MAX_LISTED) -> str:
     """Return the first few of users' `names`, and how many more there are."""
-    shown = ", ".join(shorten(name, MAX_NAME) for name in names[:MAX_LISTED])
-    return shown + (f" and {len(names) - MAX_LISTED:,} more" if len(names) > MAX_LISTED else "")
+    shown = ", ".join(shorten(name, MAX_NAME) for name in names[:most])
+    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def format_duration(seconds: float) -> str:
@@ -70,7 +69,7 @@ def format_true_size(findings: Sequence[Finding]) -> str:
     """Return what letting go of the holders would give back: "about 112.0 MiB retained". It may be empty."""
     nbytes = sum(finding.size if tells_more(finding) else finding.nbytes for finding in findings)
     if any(finding.has_unknown_size for finding in findings):
-        return f"at least {format_size(nbytes)}" if nbytes >= _WORTH_SHOWING else "size unknown"
+        return f"at least {format_size(nbytes)}" if nbytes >= WORTH_SHOWING else "size unknown"
     if weighed := [finding for finding in findings if tells_more(finding)]:
         return f"{'about ' * any(f.is_estimate for f in weighed)}{format_size(nbytes)} retained"
     return format_size(nbytes) if nbytes else ""

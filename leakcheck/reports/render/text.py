@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from leakcheck.reports.model import KINDS, DeviceUsage, Finding, ReportData, printable
+from leakcheck.reports.model import KINDS, DeviceUsage, Finding, ReportData, also_held_by, printable
 from leakcheck.reports.render.account_text import render_accounts
 from leakcheck.reports.render.numbers import (
     MAX_LISTED,
@@ -94,7 +94,7 @@ def _nothing_found(report: ReportData) -> str:
         return "was not fully measured"
     if report.is_census:
         return "has no tensor, variable or graph alive"
-    if unexplained := sum(a.unexplained for a in report.accounts if a.is_largely_unexplained):
+    if unexplained := report.large_unexplained:
         return f"gained {format_size(unexplained)} that no finding explains"
     if report.is_partial:
         return "had no finding so far"
@@ -152,7 +152,7 @@ def _tree(finding: Finding) -> list[str]:
 def notes_of(finding: Finding) -> list[str]:
     """Return the notes, and one for each other holder that they do not name."""
     unnamed = (other for other in finding.other_holders if not any(other in note for note in finding.notes))
-    return [*finding.notes, *(f"Also held by {other}" for other in unnamed)]
+    return [*finding.notes, *map(also_held_by, unnamed)]
 
 
 def _sources(finding: Finding) -> str:

@@ -173,7 +173,7 @@ def counters() -> dict[str, int]:
     """
     with paused():
         try:
-            context = private.need("context_safe")() if private.is_loaded() else None
+            context = private.existing_context()
             handle = None if context is None else private.read(context, private.CONTEXT_HANDLE)
         except UnmeasurableError:
             return {}

@@ -32,12 +32,8 @@ def handle() -> object:
     return read(eager_context(), private.CONTEXT_HANDLE)
 
 
-def _existing_context() -> Any:
-    return need("context_safe")() if private.is_loaded() else None
-
-
 def is_running() -> bool:
-    context = _existing_context()
+    context = private.existing_context()
     return context is not None and bool(read(context, private.CONTEXT_STARTED))
 
 
@@ -55,7 +51,7 @@ def a_session_ran() -> bool:
 
 def was_reset() -> bool:
     """TensorFlow's test helpers replace the eager context. Allocators, and what they hold, outlive it."""
-    context = _existing_context()
+    context = private.existing_context()
     return context is not None and bool(read(context, private.CONTEXT_ID) > 1)
 
 

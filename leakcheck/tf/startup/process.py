@@ -118,7 +118,7 @@ def started() -> str | None:
             return "started TensorFlow's runtime"
         if any(name.startswith("cuda") for name in threads) or any(map(_GPU_FILE.match, files)):
             return "started CUDA or another GPU driver"
-        context = private.need("context_safe")() if private.is_loaded() else None
+        context = private.existing_context()
         if context is not None and private.read(context, private.PHYSICAL_DEVICES) is not None:
             return "listed the devices, and so started the driver of any GPU"
     except UnmeasurableError as error:
