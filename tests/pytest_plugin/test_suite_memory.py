@@ -173,6 +173,28 @@ def test_a_baseline_accepts_one_tests_leak_in_a_registry_and_not_anothers(sessio
     assert session(*flags).not_passed == {"test_logs[new]": "FAILED"}
 
 
+def test_a_baseline_accepts_a_holder_under_the_shorter_name_that_a_tensor_check_gave_it(session, write):
+    write(
+        "test_state.py",
+        """
+        import numpy as np, pytest, tensorflow as tf
+        STATE = {"rows": []}
+        OTHER = {"rows": []}
+
+        def test_tensor():
+            STATE["rows"].append(tf.ones([3]))
+
+        @pytest.mark.leakcheck(host=True)
+        @pytest.mark.parametrize("name", ["STATE", "OTHER"])
+        def test_array(name):
+            globals()[name]["rows"].append(np.ones(2**20))
+        """,
+    )
+    baseline = "--leakcheck-baseline=leaks.json"
+    assert session("--leakcheck", baseline, "--leakcheck-update-baseline", "-k", "test_tensor").code == 0
+    assert session("--leakcheck", baseline).not_passed == {"test_array[OTHER]": "FAILED"}
+
+
 NO_TENSORFLOW = """
 import json, os, time, pytest
 KEPT = []

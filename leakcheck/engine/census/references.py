@@ -74,9 +74,8 @@ class _Freeing(Own):
             return finding
         names = list(dict.fromkeys(name for reference in references for name in reference.names))
         stuck = list(dict.fromkeys(name for r in references if not r.command for name in r.names))
-        notes = [
-            f"{'This reference' if len(names) == 1 else 'These references'} must go: {format_names(names, _MAX_NAMED)}."
-        ]
+        subject = "This reference" if len(names) == 1 else "These references"
+        notes = [f"{subject} must go: {format_names(names, _MAX_NAMED)}."]
         if not self.is_complete:
             notes.append("It has more references than these. Take another census when they are gone.")
         hint = ""

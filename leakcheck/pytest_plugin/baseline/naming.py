@@ -46,6 +46,5 @@ class SessionBaseline:
         return f"{self._paths.get(file) or self._real_rootdir + file}::{rest}"
 
     def excuses(self, finding: Finding, subject: str) -> bool:
-        return finding.fingerprint in self.content.entries and any(
-            self.content.excuses(finding, name) for name in (self.name_of(subject), self._with_path(subject))
-        )
+        names = (self.name_of(subject), self._with_path(subject))
+        return any(self.content.excuses(finding, name) for name in names)
