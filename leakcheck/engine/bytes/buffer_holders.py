@@ -35,6 +35,8 @@ def view_holders(
     forest = search(Objects(), query, Scope.WHOLE, holder_search.mark, views.types())
     alive = (node for node in forest.targets if forest.levels[node] != Level.NEVER)
     forest.targets = [node for node in alive if views.borrowed_by(forest.objects[node])]
+    if not forest.targets:  # grouping costs as much as there are arrays, views or not
+        return
     grouping = holder_search.refine(forest, query)
     objects, targets = grouping.forest.objects, set(grouping.targets)
     for group in sorted(grouping.groups, key=lambda group: (group.is_exempt, group.ignored)):

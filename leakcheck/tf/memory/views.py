@@ -53,7 +53,7 @@ def types() -> tuple[type, ...]:
 def borrowed_by(item: object) -> BorrowedBuffer | None:
     """Return the buffer that `item` borrows, or None if it owns its memory. Runs none of the user's code."""
     if type(item) is _CAPSULE:
-        return _capsule_pin(item)
+        return _borrowed_by_capsule(item)
     array = None
     for _ in range(_MAX_BASES):
         if safe_read.is_a(item, array_type() or ()):
@@ -92,7 +92,7 @@ def _lends_a_tensor(base: object) -> bool:
     return safe_read.type_name(base) == "tensorflow_wrapper"
 
 
-def _capsule_pin(capsule: object) -> BorrowedBuffer | None:
+def _borrowed_by_capsule(capsule: object) -> BorrowedBuffer | None:
     # A consumer renames the capsule "used_dltensor" and may free what it points to. Read unused ones only.
     if _capsule_name(capsule) != b"dltensor":
         return None
