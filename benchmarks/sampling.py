@@ -2,18 +2,20 @@
 
     python benchmarks/sampling.py [cost] [level] [sites] [--seconds 60] [--leaky]
 
-cost   runs the plain script, the reported one and the monitored one at the same time on one core. They take turns
-       every few milliseconds, so all see the same machine, and their CPU times can be compared.
+cost   runs the plain script beside a checked one, each on a core of its own. They swap cores five times a second, so
+       both see the same machine, and their CPU times can be compared. It needs two idle cores.
 level  follows a loop that is ten times as long, and one that has ten times the objects.
 sites  times a tiny eager op with and without creation sites.
 """
 
 import argparse
+import contextlib
 import json
 import os
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 TRAIN = """
@@ -127,25 +129,44 @@ def figures(process, expected_status=0):
     return json.loads(output.splitlines()[-1])
 
 
+def pin(process, core):
+    with contextlib.suppress(OSError):  # it has ended
+        for thread in os.listdir(f"/proc/{process.pid}/task"):
+            os.sched_setaffinity(int(thread), [core])
+
+
+def beside_plain(script, side, epochs, leaky, cores):
+    """On one shared core the run would take twice as long by the clock, which paces the samples."""
+    pair = [start(script, name, epochs, leaky) for name in ("plain", side)]
+    while any(process.poll() is None for process in pair):
+        for process, core in zip(pair, cores := cores[::-1], strict=True):
+            pin(process, core)
+        time.sleep(0.2)
+    return figures(pair[0]), figures(pair[1], side == "report" and leaky)
+
+
 def cost(seconds, leaky):
-    os.sched_setaffinity(0, [max(cores := os.sched_getaffinity(0))])
+    cores = sorted(allowed := os.sched_getaffinity(0))[-2:]
+    if len(cores) < 2:
+        sys.exit("This needs two cores.")
+    os.sched_setaffinity(
+        0, cores[:1]
+    )  # TensorFlow sizes its pools of threads by the cores that it starts with
     with tempfile.TemporaryDirectory() as folder:
         script = os.path.join(folder, "train.py")
         Path(script).write_text(TRAIN)
         short, longer = (figures(start(script, "plain", epochs, leaky)) for epochs in (1, 9))
         per_epoch = max(longer["fit"] - short["fit"], longer["fit"] / 3) / 8
         epochs = max(round((seconds - short["cpu"]) / per_epoch), 2)
-        running = {side: start(script, side, epochs, leaky) for side in ("plain", "report", "monitor")}
-        runs = {side: figures(process, side == "report" and leaky) for side, process in running.items()}
-    os.sched_setaffinity(0, cores)
-    print(f"plain script: {epochs * 200:,} steps in {runs['plain']['cpu']:.1f} s of CPU time")
-    for side, name, target in (("report", "leakcheck report", 0.05), ("monitor", "Monitor", 0.02)):
-        run = runs[side]
-        added = run["cpu"] / runs["plain"]["cpu"] - 1
-        print(
-            f"{name}: {added:+.1%} CPU time (target {target:.0%}, {'met' if added < target else 'MISSED'}); "
-            f"{run['samples']} samples took {run['spent'] / runs['plain']['cpu']:.1%}"
-        )
+        for side, name, target in (("report", "leakcheck report", 0.05), ("monitor", "Monitor", 0.02)):
+            plain, run = beside_plain(script, side, epochs, leaky, cores)
+            added = run["cpu"] / plain["cpu"] - 1
+            print(
+                f"{name}: {added:+.1%} CPU time (target {target:.0%}, {'met' if added < target else 'MISSED'}); "
+                f"{run['samples']} samples took {run['spent'] / plain['cpu']:.1%}; "
+                f"the plain script took {plain['cpu']:.1f} s for {epochs * 200:,} steps"
+            )
+    os.sched_setaffinity(0, allowed)
 
 
 def run_code(code, *arguments):
