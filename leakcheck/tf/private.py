@@ -84,6 +84,7 @@ CONTEXT_ID = "_id"  # Context
 CONTEXT_STARTED = "_initialized"  # Context
 RESET_PEAK = "reset_memory_stats"  # Context
 CLEAR_KERNELS = ("clear_kernel_cache", "_set_global_seed")  # Context
+CALL_FUNCTION = "call_function"  # Context
 SET_MEMORY_GROWTH = "set_memory_growth"  # Context
 SET_DEVICE = "_set_device"  # Context
 SCOPE_ENTRIES = "_stack"  # DeviceScope

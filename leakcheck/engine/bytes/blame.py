@@ -18,6 +18,7 @@ from leakcheck.tf.memory import buffers, views
 from leakcheck.tf.memory.inventory import Entry
 
 _HOLDERS_SHOWN = 3
+_MOST_SCALARS = 64  # the samplers of TensorFlow Probability keep up to 40
 _RUN_AGAIN = "the decorator, which can run the test again"
 
 
@@ -207,6 +208,10 @@ def the_rest(found: Blame) -> None:
         ledger, rest = found.ledgers[device], found.rest(device)
         doubts = ledger.doubts(alone=found.earlier.alone)
         doubts += Counter({"a view that the test returns or binds": found.exempt_views[device]})
+        if found.earlier.alone and rest and found.run.watch.first_calls.made_kernels():
+            doubts += Counter(
+                {"the constants of a tf.function that ran for the first time": _scalar_bytes(ledger)}
+            )
         room = sum(amount for amount, _ in _native_room(found, ledger)) + doubts.total() if rest else 0
         places = ", or to ".join([*(place for _, place in _native_room(found, ledger)), *doubts])
         if rest > room and found.kept(device) + rest - room > found.options.tolerance:
@@ -283,6 +288,13 @@ def _native_room(found: Blame, ledger: Ledger) -> Iterator[tuple[float, str]]:
 
 def _are_scalars(ledger: Ledger) -> bool:
     return ledger.movement.change.exact and all(size <= CHUNK for size in ledger.sizes()[0])
+
+
+def _scalar_bytes(ledger: Ledger) -> int:
+    """Return the bytes of the new scalars and shapes. The public reader cannot list them."""
+    if not ledger.movement.change.exact:
+        return _MOST_SCALARS * CHUNK
+    return sum(size * count for size, count in ledger.sizes()[0].items() if size <= CHUNK)
 
 
 def _charge_allocator(found: Blame, ledger: Ledger, rest: int, bound: str) -> None:

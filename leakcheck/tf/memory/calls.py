@@ -26,6 +26,7 @@ def stop_listening(listener: Listener) -> None:
 
 
 def _call(name: str, *args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
     context = runtime.eager_context()
     with contextlib.ExitStack() as stack:
         for listener, methods in list(_listeners.items()):

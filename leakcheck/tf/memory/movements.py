@@ -8,6 +8,7 @@ from leakcheck.heap.collector import instances
 from leakcheck.meters.reading import Buffer, BufferKey, Change, Movement, Reading
 from leakcheck.tf import private
 from leakcheck.tf.memory import calls, exact, inventory, runtime, selection, settling
+from leakcheck.tf.memory.first_calls import FirstCalls
 from leakcheck.tf.memory.inventory import Entry, Inventory
 from leakcheck.tf.memory.meter import Meter
 
@@ -24,6 +25,7 @@ class MovementWatch:
         self.gaps: tuple[str, ...] = ()
         self.before: Inventory = {}
         self.after: Inventory = {}
+        self.first_calls = FirstCalls()
         self._devices = devices
         self._readings: dict[str, Reading] | None = None
         self._carried: dict[str, Change] = {}
@@ -52,6 +54,8 @@ class MovementWatch:
             self._start_levels = {device: reading.in_use for device, reading in self._baseline.items()}
         if any(self._start_levels.values()):
             calls.listen(private.CLEAR_KERNELS, self._noting_dips)
+        if self._readings is None:  # a later run has had its first calls
+            self.first_calls.start()
 
     @contextlib.contextmanager
     def _noting_dips(self) -> Iterator[None]:
@@ -63,6 +67,7 @@ class MovementWatch:
 
     def cancel(self) -> None:
         calls.stop_listening(self._noting_dips)
+        self.first_calls.stop()
 
     def stop(self) -> None:
         """Find the meters, now that the test may have started the runtime."""

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from leakcheck.meters import _hooks
 from leakcheck.tf import private
 from leakcheck.tf.memory.names import kind_of
 from leakcheck.tf.private import need, read
@@ -35,6 +36,11 @@ def handle() -> object:
 def is_running() -> bool:
     context = private.existing_context()
     return context is not None and bool(read(context, private.CONTEXT_STARTED))
+
+
+def cached_kernels() -> int | None:
+    """Return the size of the kernel cache, or None if it cannot be read."""
+    return _hooks.cached_kernels(handle()) if is_running() else 0
 
 
 def is_tracing() -> bool:

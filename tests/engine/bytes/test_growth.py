@@ -397,3 +397,30 @@ def test_a_view_is_not_hidden_by_a_mock_that_keeps_its_tensor(reader):
         assert_no_device_growth(test)(False)
         with pytest.raises(LeakError, match="KEPT"):
             assert_no_device_growth(test)(True)
+
+
+@both_readers
+@own_runtime
+def test_the_first_run_of_an_older_trace_is_no_leak_and_hides_none(reader):
+    x = noise()
+    functions = [tf.function(lambda x, n=n: tf.reduce_sum(x * (n + 2.5) + 7)) for n in range(3)]
+    first, second, third = (function.get_concrete_function(x) for function in functions)
+    first(x)
+    strand(floats=1)
+
+    with (
+        pytest.warns(NotMeasuredWarning, match="a tf.function that ran for the first time"),
+        assert_no_device_growth(),
+    ):
+        second(x)
+    with assert_no_device_growth():
+        second(x)
+    with pytest.raises(LeakError, match="<allocator of CPU:0>"), assert_no_device_growth():
+        second(x)
+        strand(floats=1)
+    with pytest.raises(LeakError, match=r"At most .* for the first time"), assert_no_device_growth():
+        third(x)
+        strand(floats=16_000)
+
+    tf.random.set_seed(1)  # it empties the kernel cache
+    assert counted(assert_no_device_growth(warmup=0), lambda: float(second(x))) > 1
