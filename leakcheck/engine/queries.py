@@ -96,7 +96,10 @@ def _take_census(host: bool, earlier: Earlier | None) -> Report:
         listed = _beside(listed, large if earlier is None else earlier.gains(large, _LARGE))
     gaps = (Unmeasured(CENSUS, reason),) if (reason := unseen_framework()) else ()
     subject = CENSUS if earlier is None else f"{CENSUS}, counting only what is new,"
-    report = Report.of(with_ways_to_free(ReportData(subject, unmeasured=gaps, is_census=True), listed))
+    notes = () if earlier is None else earlier.unlisted_gain(now, listed)
+    report = Report.of(
+        with_ways_to_free(ReportData(subject, unmeasured=gaps, notes=notes, is_census=True), listed)
+    )
     now.keep_for(report)
     return report
 

@@ -111,7 +111,8 @@ def test_bytes_that_a_script_keeps_have_their_holder_and_their_share(report, scr
     (leak,), (account,) = result.report.failures, result.report.accounts
     assert (result.returncode, leak.holder) == (1, "__main__.main().<local kept>"), result.stdout
     assert (account.shares[0].fingerprint, account.rate > 0) == (leak.fingerprint, True)
-    assert sum(share.nbytes for share in account.shares) == account.end - account.start > 100_000_000
+    # The account ends at the last sample before main() returned, which can be a quarter of the run earlier.
+    assert sum(share.nbytes for share in account.shares) == account.end - account.start > 80_000_000
     assert account.unexplained < account.shares[0].nbytes / 10
 
 
@@ -223,7 +224,7 @@ BLOCKS = """
     new, delete = (ctypes.CDLL("libstdc++.so.6")[name] for name in ("_Znwm", "_ZdlPv"))
     new.restype, delete.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
     gc.collect()
-    gc.disable()
+    gc.set_threshold(2**30)  # as in a large heap, where a full collection is far off
 
     class Blocks:
         def __init__(self):
@@ -260,3 +261,21 @@ BLOCKS = """
 def test_native_blocks_that_garbage_keeps_are_no_leak_but_those_of_a_local_are(report, script, call, leaks):
     result = report(script(f"{BLOCKS}\n    {call}"))
     assert [f.holder.startswith("<native") for f in result.report.failures] == [True] * leaks, result.stdout
+    assert not result.report.large_unexplained, result.stdout
+
+
+@pytest.mark.slow
+def test_the_locals_of_main_are_not_called_garbage_once_it_has_returned(report, script):
+    result = report(
+        script("""
+        def main():
+            step = tf.function(lambda x, rate: tf.add_n([x * (rate + n) for n in range(150)]))
+            step.itself = step
+            for number in range(25):
+                step(tf.ones([4]), number / 7)
+        main()
+        """)
+    )
+    assert [f.holder for f in result.report.failures] == ["__main__.main().<local step>"]
+    garbage = sum(s.nbytes for s in result.report.accounts[0].shares if s.name == "<garbage in cycles>")
+    assert garbage < result.report.failures[0].size / 2

@@ -309,3 +309,26 @@ def test_a_run_under_its_ceiling_ends_as_usual(session, write):
     write("test_away.py", RUNS_AWAY)
     assert session("--leakcheck-max-memory=1GiB", "-k", "modest or later").code == 0
     assert "is not a size" in session("--leakcheck-max-memory=lots").text
+
+
+def test_an_object_array_is_one_holder_and_an_old_item_of_a_full_deque_may_not_grow(session, write):
+    write(
+        "test_slots.py",
+        """
+        import collections, numpy as np, pytest
+        SLOTS, RECENT = np.empty(9, object), collections.deque([[]], maxlen=1)
+
+        @pytest.mark.parametrize("n", [0, 1])
+        def test_slot(n):
+            SLOTS[n] = np.ones(2**19)
+
+        def test_grows():
+            RECENT[0].append(np.ones(2**19))
+
+        def test_replaces():
+            RECENT.append([np.ones(2**19)])
+        """,
+    )
+    done = session("--leakcheck-host")
+    assert set(done.not_passed) == {"test_slot[0]", "test_slot[1]", "test_grows"}
+    assert by_test(done, "test_slots.SLOTS") == {"test_slot[0]": 4, "test_slot[1]": 4}

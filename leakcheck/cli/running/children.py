@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import psutil
 
 from leakcheck.cli.running import names
+from leakcheck.meters.process import shared_memory
 from leakcheck.unpatched import read_file, system, time
 
 # Children are read this often, unless that would take more than this share of a core.
@@ -134,7 +135,7 @@ def _listed_below(pid: int) -> list[psutil.Process]:
 
 def _memory(process: psutil.Process) -> int:
     memory = process.memory_info()
-    return int(memory.rss - getattr(memory, "shared", 0))
+    return int(memory.rss - getattr(memory, "shared", 0)) + shared_memory(process.pid)
 
 
 def _share(process: psutil.Process, level: int) -> int:

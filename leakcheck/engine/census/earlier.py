@@ -6,8 +6,18 @@ from dataclasses import replace
 from leakcheck.engine.census.listed import Listed
 from leakcheck.heap.checker_refs import Objects, Own
 from leakcheck.heap.weakset import WeakObjects
+from leakcheck.meters.heap_totals import heap_in_use
+from leakcheck.meters.process import process_memory, shared_memory
 from leakcheck.reports.model import ReportData
 from leakcheck.sizes import format_size
+from leakcheck.tf.host import pool_in_use
+
+_MUCH = 2**25  # a first `fit` takes about this much for TensorFlow's own set-up
+_SLACK = 1.25  # a holder's size is known within a quarter
+_UNLISTED = (
+    "The process also gained at least {} that no listed holder has. It may be garbage, or memory in native code or "
+    "in an older variable. To name it, run the code under assert_no_host_growth or Monitor(host=True)."
+)
 
 # A report stays plain data that pickles, so this is kept beside it, by its id, for as long as it lives.
 _BY_REPORT: dict[int, "Earlier"] = {}
@@ -20,6 +30,7 @@ class Earlier(Own):
         """`large` are the holders of other memory, if they were looked for."""
         self.objects = WeakObjects(objects)
         self._has_host = large is not None
+        self._levels = _levels() if self._has_host else (0, 0)
         self._by_name = {entry.finding.holder: _amounts(entry) for entry in large or ()}
         self._by_object = {_ids(entry): _amounts(entry) for entry in large or () if entry.objects}
 
@@ -58,6 +69,17 @@ class Earlier(Own):
                 )
                 gained.append(Listed(finding, entry.objects))
         return gained
+
+    def unlisted_gain(self, later: "Earlier", listed: list[Listed]) -> tuple[str, ...]:
+        """Return a note if the process has gained much that these holders do not have."""
+        gain = min(now - then for now, then in zip(later._levels, self._levels, strict=True))
+        rest = gain - int(_SLACK * sum(entry.finding.size for entry in listed))
+        return (_UNLISTED.format(format_size(rest)),) if later._has_host and rest >= _MUCH else ()
+
+
+def _levels() -> tuple[int, int]:
+    """Process memory also counts freed heap, and the heap also counts pages that were never written."""
+    return process_memory(), (heap_in_use() or process_memory()) + pool_in_use() + shared_memory("self")
 
 
 def _amounts(entry: Listed) -> tuple[int, int, int]:

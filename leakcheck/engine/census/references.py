@@ -112,7 +112,7 @@ def with_ways_to_free(report: ReportData, listed: list[Listed]) -> ReportData:
     ]
     commands = commands_for_outputs(reference for freeing in freeings for reference in freeing.references)
     notes = (f"To drop the outputs of all cells, run {_steps(commands)}.",) if commands else ()
-    return replace(report, findings=tuple(findings), notes=notes)
+    return replace(report, findings=tuple(findings), notes=(*report.notes, *notes))
 
 
 def _is_out_of_reach(targets: Objects, query: KnownQuery) -> bool:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from types import FrameType
 from typing import Any, NamedTuple
 
-from leakcheck.engine.holders.bounds import bound_of
+from leakcheck.engine.holders.bounds import Bound, bound_of
 from leakcheck.engine.holders.excusing import past_excuses
 from leakcheck.engine.holders.findings import FindingBuilder
 from leakcheck.engine.holders.groups import Grouping, HolderGroup
@@ -54,8 +54,7 @@ class Holding(NamedTuple):
     """Whether its chain leads to something made since the last snapshot."""
     in_user_code: bool
     """Whether every snapshot sees it, and not only those that search the whole heap."""
-    bound: str = ""
-    """A sentence, if its container stops at a known size."""
+    bound: Bound | None = None
     is_made_by_each_call: bool = False
     """Whether it is a local model or dataset, or a local of a library, and not a tensor that is added to."""
     is_known: bool = False

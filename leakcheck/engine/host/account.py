@@ -1,10 +1,11 @@
 """Shares out what a process gained among its holders and causes, so that the account balances."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from leakcheck.engine.host.native_causes import NativeCause
 from leakcheck.reports.model import Finding, Share, fingerprint_of
+from leakcheck.tf.host import POOL
 
 NOT_EXPLAINED = "not explained"
 _FREED = Share(
@@ -62,6 +63,16 @@ def balanced(
             named.append(replace(_scaled(share, nbytes / most), nbytes=nbytes))
             left -= nbytes
     return (*(share for share in named if share.nbytes), Share(NOT_EXPLAINED, "unexplained", left))
+
+
+def with_true_pools(findings: Iterable[Finding], shares: Iterable[Share], least: int) -> Iterator[Finding]:
+    """A pool's regions include the holders' tensors, and pages that were never written. Its share does not."""
+    nbytes = next((share.nbytes for share in shares if share.name == POOL.holder), 0)
+    for finding in findings:
+        if finding.holder != POOL.holder:
+            yield finding
+        elif nbytes > least:
+            yield replace(finding, nbytes=nbytes, retained=nbytes, rate=None)
 
 
 def _scaled(share: Share, factor: float) -> Share:

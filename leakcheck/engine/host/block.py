@@ -77,6 +77,7 @@ class HostBlockProbe(HostProbe):
                 earlier=self._image,
                 blocks=recording.blocks() if recording else None,
                 is_new=survivors.holder_search.is_new,
+                mark=survivors.mark,
             )
             holders = self._that_gained(
                 [holder for holder in weighing.holders.values() if not holder.is_exempt]

@@ -2,12 +2,13 @@
 
 import sys
 import types
+from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
-from leakcheck.engine.holders.bounds import bound_of
+from leakcheck.engine.holders.bounds import Bound, bound_of
 from leakcheck.engine.holders.naming import full_name, is_users_instance
 from leakcheck.engine.holders.query import KnownQuery
 from leakcheck.engine.host import hints as host_hints
@@ -17,6 +18,7 @@ from leakcheck.heap.chains import Chains, describe_with_arrays
 from leakcheck.heap.checker_refs import Own
 from leakcheck.heap.collector import array_type, scanner
 from leakcheck.heap.holder_table import KnownHolder
+from leakcheck.heap.marks import Mark
 from leakcheck.heap.search import Forest, Level
 from leakcheck.heap.stacks import local_variables, module_of, outward
 from leakcheck.meters._hooks import Paused
@@ -31,8 +33,10 @@ from leakcheck.tf import (
     is_python_or_framework,
     is_trace,
 )
+from leakcheck.unpatched import gc
 
 _MANY_BRANCHES = 16  # a table in which so many entries grow is one holder, and not so many
+_MINOR = 0.05  # a collection with less of its gain in new entries leaves the rest to the older ones that grow
 _MOST_STEPS = 4  # below the holder, enough to show what an entry is made of
 _MOST_TRACES = 4  # enough to show which argument differs
 _SIDE_BRANCH = 0.2  # a second branch is shown if it has this share of the holder's gain
@@ -57,12 +61,14 @@ class BranchPicker(Own):
         *,
         has_image: bool,
         is_new: Callable[[Any], bool],
+        mark: Mark | None,
     ) -> None:
+        """`mark` is the start of the test, if one run of a test is weighed."""
         self._forest, self._scales, self._query = forest, scales, query
         self._least, self._growing, self._has_image = least, growing, has_image
         self._chains = Chains(forest, query.names, describe_with_arrays(describe))
         self._rules = HolderRules(is_trace, set) if is_imported() else None
-        self._is_made_by_test = is_new
+        self._is_made_by_test, self._mark = is_new, mark
         self._gains = scales.fresh
         if has_image:
             self._gains = [now - then for now, then in zip(scales.nbytes, scales.earlier, strict=True)]
@@ -156,12 +162,13 @@ class BranchPicker(Own):
             is_whole = is_new[node] or self._is_made_by_test(item)
             if self._is_composite(item):
                 return is_whole or not self._rules.traits(item)[1]  # type: ignore[union-attr]
-            added = (child for child in children if is_new[child] and self._chains.edge(child).is_item)
+            entries = (child for child in children if self._chains.edge(child).is_item)
+            added = (child for child in entries if is_new[child] or not self._has_image)
             return sum(self._gains[child] for child in added) >= self._least
         if id(item) in self._growing or len(children) >= _MANY_BRANCHES or not self._has_image:
             return True
         further_down = sum(self._gains[child] for child in children if not is_new[child])
-        return self._gains[node] - further_down >= self._least
+        return self._gains[node] - further_down >= max(self._least, _MINOR * self._gains[node])
 
     def _is_composite(self, item: object) -> bool:
         rules = self._rules
@@ -204,7 +211,7 @@ class BranchPicker(Own):
         ends_here = self._is_composite(items[0]) or (row is not None and owner is not None)
         if row is not None and owner is not None and self._is_a_function(forest.objects[owner]):
             node = owner
-        finding = self._finding(node, node if ends_here else way[-1], way, row)
+        finding, bound = self._finding(node, node if ends_here else way[-1], way, row)
         has_graphs = any(map(self._is_composite, items)) or row is not None
         module = self._root_module(node)
         is_registry = row is None and module is not None and is_library(module)
@@ -220,6 +227,8 @@ class BranchPicker(Own):
             has_graphs=has_graphs,
             is_opaque=not all(safe_read.is_a(item, (*_PLAIN, array_type() or str)) for item in items),
             addresses={scales.addresses[weighed]},
+            bound=bound,
+            array_bytes=scales.nbytes[way[-1]] * safe_read.is_a(items[-1], array_type() or ()),
         )
 
     def _owner(self, module: str | None, end: int) -> Owner:
@@ -247,7 +256,9 @@ class BranchPicker(Own):
         namespace = self._forest.objects[restarts[-1]] if restarts else safe_read.attributes(item)
         return safe_read.module_name(namespace or {})
 
-    def _finding(self, node: int, end: int, way: list[int], row: KnownHolder | None) -> Finding:
+    def _finding(
+        self, node: int, end: int, way: list[int], row: KnownHolder | None
+    ) -> tuple[Finding, Bound | None]:
         chains, objects = self._chains, self._forest.objects
         holder = row.path if row is not None and not row.attributes else full_name(chains, node)
         aliases = {fingerprint_of(chains.holder(end)[0])} - {fingerprint_of(holder)}
@@ -263,13 +274,22 @@ class BranchPicker(Own):
             **chains.mark(end, container),
         )
         if row is not None:
-            return self._as_known(finding, row, objects[node])
+            return self._as_known(finding, row, objects[node]), None
+        entry = next((objects[step] for step in way if self._forest.parents[step] == container), None)
         if finding.length is not None:
-            entry = next((objects[step] for step in way if self._forest.parents[step] == container), None)
             finding = replace(finding, count=finding.length, objects=((_noun(entry), finding.length),))
-        if bound := bound_of(chains, container):
-            return replace(finding, kind="live", notes=(bound,))
-        return replace(finding, hint=host_hints.for_holder(chains, container, end))
+        if (bound := bound_of(chains, container)) is None:
+            return replace(finding, hint=host_hints.for_holder(chains, container, end)), None
+        # A full lru_cache uses its oldest link again, so only a deque's items tell their age.
+        if safe_read.is_a(objects[container], deque) and self._is_older_than_the_test(entry):
+            return bound.outgrown(finding), None
+        return bound.excusing(finding), bound
+
+    def _is_older_than_the_test(self, item: object) -> bool:
+        """A mark knows only the objects that the collector tracks."""
+        if self._mark is None or not gc.is_tracked(item):
+            return False
+        return not any(new is item for new in self._mark.new_objects((type(item),)))
 
     def _as_known(self, finding: Finding, row: KnownHolder, item: object) -> Finding:
         excuse = (

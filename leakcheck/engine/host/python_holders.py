@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from leakcheck.engine.holders.bounds import Bound
 from leakcheck.reports.model import Finding
 
 Owner = Literal["user", "package", "runtime"]
@@ -34,6 +35,10 @@ class PythonHolder:
     is_opaque: bool
     """Whether its objects may keep native memory that cannot be weighed."""
     addresses: set[int]
+    bound: Bound | None = None
+    """Its finding is then `live`, unless the bytes are known to lie in an older item."""
+    array_bytes: int = 0
+    """The size of the array at the end of its chain, if that is one."""
     by_site: Counter[int] = field(default_factory=Counter)
     by_label: Counter[int] = field(default_factory=Counter)
     """The bytes of the recorded blocks that its objects claim."""

@@ -28,6 +28,8 @@ class Change:
     """What one run added."""
 
     holders: Counter[str] = field(default_factory=Counter)
+    filled: set[str] = field(default_factory=set)
+    """The bounded holders that gained items, or let go of about as much as they took in."""
     native: Counter[Origin] = field(default_factory=Counter)
     heap: int | None = None
     """What the whole heap gained, by the allocator's own count."""
@@ -94,6 +96,9 @@ class Readings(Own):
                 earlier = known[name].nbytes if name in known else holder.nbytes - holder.gain
                 is_by_size = holder.is_new or holder.nbytes < _IN_AN_IMAGE
                 change.holders[name] = holder.nbytes - earlier if is_by_size else holder.gain
+                before = known[name].bound if name in known else None
+                if holder.bound and (2 * holder.gain < holder.fresh or (before and before != holder.bound)):
+                    change.filled.add(name)
             if self.origins is not None:
                 sites = native.keys() | self._native.keys()
                 moved = ((site, native[site] - self._native[site]) for site in sites)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from leakcheck.engine.host.native_causes import NativeCause, Origin, by_cause
 from leakcheck.engine.host.python_holders import PythonHolder
 from leakcheck.engine.host.readings import Change, Readings
-from leakcheck.engine.host.steady import steady_rate
+from leakcheck.engine.host.steady import FEWEST_RUNS, steady_rate
 from leakcheck.engine.options import Options
 from leakcheck.reports.model import Finding, Rate, ReportData, Unmeasured, fingerprint_of
 from leakcheck.sizes import format_size
@@ -31,7 +31,7 @@ class HostVerdict:
     ) -> None:
         self._options, self._changes, self._why_no_hooks = options, changes, why_no_hooks
         rates = (
-            (holder, self._rate(c.holders[name] for c in changes))
+            (_with_bound_judged(holder, name, changes), self._rate(c.holders[name] for c in changes))
             for name, holder in readings.holders.items()
         )
         # A long-lived function or model notes a little of each new input, and that is seldom where the bytes are.
@@ -153,3 +153,10 @@ class HostVerdict:
                 f"Native growth of less than {limit} a call cannot be told from noise, since {self._why_no_hooks}."
             )
         return []
+
+
+def _with_bound_judged(holder: PythonHolder, name: str, changes: Sequence[Change]) -> PythonHolder:
+    """One change cannot show it, since the items may not have been counted before."""
+    if holder.bound is None or len(changes) < FEWEST_RUNS or any(name in change.filled for change in changes):
+        return holder
+    return replace(holder, finding=holder.bound.outgrown(holder.finding))

@@ -11,6 +11,7 @@ from leakcheck.engine.host.python_holders import BULK_BLOCK, PythonHolder
 from leakcheck.engine.options import Options
 from leakcheck.heap import collector
 from leakcheck.heap.checker_refs import Objects, Own
+from leakcheck.heap.marks import Mark
 from leakcheck.heap.search import Scope
 from leakcheck.heap.sizes import HeapImage, NativeSizes, weigh_heap
 from leakcheck.meters.hooks import Blocks, paused
@@ -46,6 +47,7 @@ def weigh_holders(
     user_code_only: bool = False,
     native_sizes: Callable[[], NativeSizes] = heap_sizes,
     is_new: Callable[[Any], bool] = lambda item: False,
+    mark: Mark | None = None,
 ) -> Weighing:
     """Return the holders that have gained `least` bytes, by name. It costs about two searches of the heap.
 
@@ -67,7 +69,7 @@ def weigh_holders(
             watched=watched,
         )
         picker = BranchPicker(
-            forest, scales, query, least, growing, has_image=earlier is not None, is_new=is_new
+            forest, scales, query, least, growing, has_image=earlier is not None, is_new=is_new, mark=mark
         )
         holders: dict[str, PythonHolder] = {}
         by_node = {node: _add(holders, holder, options) for node, holder in picker.holders()}
@@ -105,7 +107,6 @@ def large_holders(least: int) -> list[Finding]:
     """Return the program's holders of at least `least` bytes, besides the elements of tensors, largest first."""
     query = KnownQuery().add_known_holders(whole_heap=True)
     found = weigh_holders(query, Options(), least=least, native_sizes=NativeSizes).holders.values()
-    findings = (
-        replace(h.finding, kind="live", hint="") for h in found if h.nbytes >= least and not h.is_cache
-    )
+    large = (h for h in found if h.nbytes >= least and (not h.is_cache or h.array_bytes >= least))
+    findings = (replace(holder.finding, kind="live", hint="") for holder in large)
     return sorted(findings, key=lambda finding: -finding.size)

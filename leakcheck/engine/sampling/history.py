@@ -20,6 +20,7 @@ from leakcheck.reports.model import Axis, Series, Unit
 
 _FORGET_AFTER = 8  # samples in which a holder had nothing; a program can make new names without end
 _STEADY_SLOPE = 0.1  # objects a step; a single rise that is less steep is one thing being built
+_ITEMS_VARY = 0.25  # a full buffer drifts by this share of its size when its items differ in theirs
 TEMPORARIES = 10  # so many objects come and go in any step
 
 
@@ -68,6 +69,15 @@ class Track:
     def slope(self, trend: Trend) -> float:
         return trend.slope([moment.shown for moment in self.moments], self.values)
 
+    def grows_beside(self, items: "Track") -> bool:
+        """Whether it has gone on growing since `items` last changed, as the bytes of a full ring buffer should not."""
+        counts = [items.at(moment) for moment in self.moments]
+        start = max(
+            (index for index in range(1, len(counts)) if counts[index] != counts[index - 1]), default=0
+        )
+        clocks, values = [moment.clock for moment in self.moments[start:]], self.values[start:]
+        return trend_of(clocks, values, noise=_ITEMS_VARY * values[0]).name == "growing"
+
     def series(self, name: str, unit: Unit, axis: Axis, trend: Trend, fingerprint: str = "") -> Series:
         points = tuple(zip((moment.shown for moment in self.moments), self.values, strict=True))
         return Series(name, unit, axis, points, fingerprint, trend.name)
@@ -79,6 +89,8 @@ class HolderHistory:
     def __init__(self, holding: Holding, earlier: list[Moment]) -> None:
         self.holding = holding
         self.count, self.nbytes, self.ops = Track(earlier), Track(earlier), Track(earlier)
+        self.bounded_items = Track()
+        """How many items its container had, if that has a bound."""
         self.absences = 0
         self.is_gone = False
         self._additions = Counter[bool]()
@@ -96,6 +108,8 @@ class HolderHistory:
         self.count.add(moment, holding.finding.count if holding else 0)
         self.nbytes.add(moment, holding.finding.nbytes if holding else 0)
         self.ops.add(moment, holding.ops if holding else 0)
+        if holding and holding.bound:
+            self.bounded_items.add(moment, holding.bound.items)
         if holding:
             self._additions[holding.is_known] += holding.is_fresh
             self.holding = holding if self._shows_what_is_added(holding) else self._told_as_before(holding)

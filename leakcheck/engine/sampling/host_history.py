@@ -18,7 +18,8 @@ from leakcheck.meters.heap_totals import heap_free, heap_in_use
 from leakcheck.meters.hooks import HooksUnavailable, Recording
 from leakcheck.meters.process import mapped_memory, process_memory
 from leakcheck.tf import library_folders
-from leakcheck.tf.host import has_data_buffer, pool_in_use
+from leakcheck.tf.host import DataBuffers, data_buffers, pool_in_use
+from leakcheck.unpatched import gc
 
 _SAMPLE_EVERY = 2**18  # bytes; at this interval the hooks' cost is that of passing calls on
 _LEAST_IN_USER_CODE, _LEAST_IN_LIBRARIES = 2**9, 2**12  # the first is less than a scalar tensor takes
@@ -28,6 +29,7 @@ _UNPLACED = 2**22
 _FULL_FACTOR = 1.5  # and once the run is longer by this factor
 _IDLE_WEIGHINGS = 8  # a small holder that has gained nothing in so many is forgotten
 _SMALL = 2**18
+_FEW_FIELDS = 16
 
 
 @dataclass
@@ -42,6 +44,8 @@ class HeldBytes:
     idle: int = 0
     lengths: Track = field(default_factory=Track)
     """How many items its container had."""
+    bounded_items: Track = field(default_factory=Track)
+    """The same by its bound's count, if it has a bound."""
 
 
 class _Weighings:
@@ -74,7 +78,8 @@ class HostHistory(Own):
         """What a collection freed of each cause, before the last report."""
         self.origins: Origins | None = None
         self.why_no_hooks = ""
-        self.has_data_buffer = False
+        self.data_buffers = DataBuffers()
+        self.is_collector_off = False
         self._options, self._is_exact = options, is_exact
         self._recording: Recording | None = None
         self._in_use = deque[HeapImage](maxlen=2)
@@ -105,6 +110,7 @@ class HostHistory(Own):
             (self.full_collections, collector.full_collections()),
         ):
             track.add(moment, value)
+        self.is_collector_off = not gc.isenabled() and len(set(self.full_collections.values)) == 1
         self._read_hooks(moment)
         near, whole = self._near, self._whole
         is_early = self._is_exact or len(near.moments) <= MIN_SAMPLES
@@ -123,13 +129,14 @@ class HostHistory(Own):
         elif self._is_exact or self._is_whole_due(moment, unplaced, is_last):
             has_grown = unplaced - whole.level >= _UNPLACED and bool(whole.moments or is_last)
             if has_grown and not self._is_exact:
-                self.garbage.add(moment, garbage_bytes())
+                # The locals of main() are garbage once it has returned, but they were in use while the heap grew.
+                self.garbage.add(moment, garbage_bytes(self._in_use if is_last else ()))
             if whole.moments or not is_last:
                 self._weigh(whole, moment)
             whole.level = unplaced
-            self.has_data_buffer = self.has_data_buffer or has_data_buffer()
+            self.data_buffers = self.data_buffers.joined(data_buffers())
         if is_last and not self._is_exact:
-            self.has_data_buffer = self.has_data_buffer or has_data_buffer()
+            self.data_buffers = self.data_buffers.joined(data_buffers())
             self._collect_before_blaming(moment)
 
     def _weigh_whole_if_moved(self, moment: Moment) -> None:
@@ -142,7 +149,7 @@ class HostHistory(Own):
         else:
             self._weigh(whole, moment)
             whole.level = unplaced
-        self.has_data_buffer = self.has_data_buffer or has_data_buffer()
+        self.data_buffers = self.data_buffers.joined(data_buffers())
 
     def _collect_before_blaming(self, end: Moment) -> None:
         """Garbage can keep native blocks, as a closed figure does. Only freeing it shows which.
@@ -263,9 +270,14 @@ class HostHistory(Own):
             held.idle = 0 if now and now.nbytes > held.track.values[-1] else held.idle + 1
             held.track.add(moment, now.nbytes if now else 0)
             if now is not None and not held.idle:  # its chain shows what is being added
+                length, earlier = now.finding.length, held.lengths.values[-1:]
+                # A dict of a few lists also has the gains that are too small to show. It is not what grows.
+                is_a_record = now.bound is None and (length or 0) < _FEW_FIELDS and earlier in ([], [length])
                 held.holder = now
-                held.lengths.add(moment, now.finding.length or 0)
-                held.grows_in_place |= not now.is_new and now.finding.length is not None
+                held.lengths.add(moment, length or 0)
+                held.grows_in_place |= not now.is_new and length is not None and not is_a_record
+            if now is not None and now.bound is not None:
+                held.bounded_items.add(moment, now.bound.items)
             held.holder.addresses = now.addresses if now else set()
             if held.idle > _IDLE_WEIGHINGS and held.track.values[-1] < _SMALL:
                 del self.holders[name]

@@ -1,5 +1,6 @@
 """The verdict on the heap of a long run: which holders and causes keep growing, and the account of all gains."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -27,6 +28,12 @@ _OWN_SHARE = 0.02  # what has less than this part of the gain is not named in th
 _SET_UP = "libraries' set-up and smaller holders"
 _DATA = (
     "A tf.data cache or shuffle buffer is filling. It is bounded by the size of the dataset or of the buffer."
+)
+_DATA_OF_UNKNOWN_SIZE = (
+    "That size cannot be read here, so a leak of tensors in native code could hide behind it."
+)
+_ENDLESS_CACHE = (
+    "A dataset that never ends is cached, so its cache grows for good. Put cache() before repeat()."
 )
 
 
@@ -62,16 +69,20 @@ class HostRunVerdict:
         self._span = max(moments[-1].shown - moments[0].shown, 1e-9)
         self.findings: list[Finding] = []
         self.series: list[Series] = []
+        self._still_to_fill = 0
+        """The bytes that bounded holders will gain until they are full."""
         self._collected = Counter({name: self._kept_by_garbage(name) for name in self._causes})
-        self._garbage = max(history.garbage.values, default=0) + sum(
-            self._collected[name]
+        self._native_garbage = {
+            name: self._collected[name]
             for name, parts in history.largest.items()
             if any(origin.cause.role == "native" for origin in parts)
-        )
+        }
+        self._garbage = max(history.garbage.values, default=0) + sum(self._native_garbage.values())
         self._explained = self._garbage / self._span
         """The bytes for each step of the axis that have a name."""
         if self._garbage >= _LARGE:
-            self.findings.append(garbage_finding(self._garbage))
+            is_never_freed = history.is_collector_off and self.resident.is_growing
+            self.findings.append(garbage_finding(self._garbage, is_never_freed=is_never_freed))
         growing = [(held, course) for held, course in self._holders if course.is_growing and _can_grow(held)]
         native, more = self._native(
             {name: self._lasting_growth(name) for name in self._causes},
@@ -84,6 +95,8 @@ class HostRunVerdict:
                 self._add_stopped(held, course)
         for cause in native:
             self._add_cause(cause)
+        if any(cause.cause.role == "pool" for cause in native):
+            self.findings = list(account.with_true_pools(self.findings, self._shares(), _LEAK))
 
     def _kept_by_garbage(self, cause: str) -> int:
         """Return what a collection freed of a cause at the end: ours, or one that came by itself just before.
@@ -162,6 +175,11 @@ class HostRunVerdict:
     def _add_growing(self, held: HeldBytes, course: _Course, more: int) -> None:
         finding, slope = self._described(held, course), course.slope + more / self._span
         self._explained += slope * (2 if held.holder.has_graphs else 1)
+        if (bound := held.holder.bound) and course.track.grows_beside(held.bounded_items):
+            finding = bound.outgrown(finding)
+        elif bound:
+            finding = bound.excusing(finding)
+            self._still_to_fill += bound.when_full(finding.size) - finding.size
         if self._is_large(slope, course.gain + more) and not self._has_tensor_finding(held):
             first, last = (course.track.moments[index] for index in (course.trend.first, course.trend.last))
             items = max(held.lengths.at(last) - held.lengths.at(first), 0) / max(
@@ -201,15 +219,31 @@ class HostRunVerdict:
             for f in self._tensors
         )
 
-    def _add_cause(self, cause: NativeCause) -> None:
-        course, slope = self._causes[cause.cause.holder], cause.nbytes / self._span
-        is_data = self._history.has_data_buffer and cause.cause.could_be_data
-        self._explained += slope * (is_data or cause.cause.role != "pool")
-        if cause.cause.role != "drip" and self._is_large(
-            slope, min(cause.nbytes, course.gain + cause.beside.total())
-        ):
-            finding = replace(cause.finding(is_estimate=True), rate=Rate(self._axis, nbytes=slope))
-            self._add(replace(finding, kind="live", hint="", notes=(_DATA,)) if is_data else finding, course)
+    def _could_be_data(self, course: _Course) -> bool:
+        """Whether the caches and shuffle buffers of tf.data have room for a rise."""
+        values, room = course.track.values, self._history.data_buffers.room
+        return room > 0 and values[course.trend.last] - values[course.trend.first] <= _SLACK * room + _LEAK
+
+    def _data_notes(self) -> tuple[str, ...]:
+        room = self._history.data_buffers.room
+        return _DATA, _DATA_OF_UNKNOWN_SIZE if math.isinf(room) else f"That is about {format_size(room)}."
+
+    def _add_cause(self, found: NativeCause) -> None:
+        cause, slope = found.cause, found.nbytes / self._span
+        course = self._causes[cause.holder]
+        is_data = cause.could_be_data and self._could_be_data(course)
+        self._explained += slope * (is_data or cause.role != "pool")
+        gain = min(found.nbytes, course.gain + found.beside.total())  # the first is projected from the rate
+        if cause.role == "drip" or not self._is_large(slope, gain):
+            return
+        finding = replace(
+            found.finding(gain, is_estimate=True), nbytes=gain, rate=Rate(self._axis, nbytes=slope)
+        )
+        if is_data and cause.role != "pool":
+            finding = replace(finding, kind="live", hint="", notes=self._data_notes())
+        elif cause.could_be_data and found.can_fail and self._history.data_buffers.has_endless_cache:
+            finding = replace(finding, hint=_ENDLESS_CACHE)
+        self._add(finding, course)
 
     def _add(self, finding: Finding, course: _Course) -> None:
         self.findings.append(finding)
@@ -238,7 +272,7 @@ class HostRunVerdict:
 
     def doubts(self) -> Iterator[str]:
         rate = self.unexplained_rate()
-        may_be_data = self._history.has_data_buffer and not self._history.origins
+        may_be_data = not self._history.origins and self._could_be_data(self.resident)
         is_large = min(rate * self._span, self.resident.gain) >= _LARGE
         # Garbage and temporaries raise the process's peak without a steady rate, but they have their shares.
         if is_large and not may_be_data and self._shares()[-1].nbytes >= _LARGE / 2:
@@ -251,8 +285,12 @@ class HostRunVerdict:
             yield f"Process memory grows by {format_size(rate)} per {self._axis}, which is not explained. {advice}"
 
     def notes(self) -> Iterator[str]:
-        if self._history.has_data_buffer and not self._history.origins and self.unexplained_rate():
-            yield f"Process memory grows, and no Python object holds it. That may be no leak: {_DATA}"
+        if not self._history.origins and self._could_be_data(self.resident) and self.unexplained_rate():
+            data = " ".join(self._data_notes())
+            yield f"Process memory grows, and no Python object holds it. That may be no leak. {data}"
+        is_said = any(finding.hint is _ENDLESS_CACHE for finding in self.findings)
+        if self._history.data_buffers.has_endless_cache and self.resident.gain >= _LEAK and not is_said:
+            yield _ENDLESS_CACHE
         if self._history.why_no_hooks:
             yield f"Native causes were not looked for, since {self._history.why_no_hooks}."
 
@@ -289,7 +327,10 @@ class HostRunVerdict:
                     cause.cause.role not in ("cache", "pool"),
                 )
             )
-        garbage = [history.garbage.at(moment) for moment in moments]
+        blocks = (
+            _to(causes[name], min(nbytes, causes[name][-1])) for name, nbytes in self._native_garbage.items()
+        )
+        garbage = list(map(sum, zip(map(history.garbage.at, moments), *blocks, strict=True)))
         shares.append((account.holder_share(garbage_finding(0), garbage[-1], garbage), False))
         named = []
         for share, is_set_up in shares:
@@ -305,8 +346,9 @@ class HostRunVerdict:
         track, history = self.resident.track, self._history
         growth = self.resident.slope * self._span
         rising = {finding.kind for finding in (*self.findings, *self._tensors) if finding.rate}
-        # What is live has a bound.
-        is_growing = rising != {"live"} if rising else growth - history.own >= _LARGE
+        # What is live has a bound, which matters only if the memory lasts until then.
+        is_bounded = rising == {"live"} and self._still_to_fill < available
+        is_growing = not is_bounded if rising else growth - history.own >= _LARGE
         rate = self.resident.slope if self._axis == "second" else growth / seconds if seconds else 0.0
         return Account(
             track.values[0],

@@ -50,13 +50,16 @@ class LongRunVerdict:
             return None  # a search that tries ever larger models has a larger one in each call
         notes = [f"It has {format_count(track.values[-1], 'op')}."] if track is past.ops else []
         notes += [trace.note for trace in finding.traces]
-        if past.holding.bound:
-            finding, notes = replace(finding, kind="live", hint=""), [past.holding.bound]
+        hint = hints.SWELLING if track is past.nbytes and finding.kind == "leak" else finding.hint
+        if bound := past.holding.bound:
+            finding = (
+                bound.outgrown(finding) if track.grows_beside(past.bounded_items) else bound.excusing(finding)
+            )
+            hint, notes = finding.hint, list(finding.notes)
         if past.is_gone:
             notes.append(f"These are the amounts at {self._when(track, -1)}. It was let go before the end.")
         count = (past.ops if track is past.ops else past.count).slope(trend)
         rate = Rate(self._axis, max(count, 0), max(past.nbytes.slope(trend), 0))
-        hint = hints.SWELLING if track is past.nbytes and finding.kind == "leak" else finding.hint
         return replace(finding, rate=rate, hint=hint, notes=tuple(notes))
 
     def undecided(self) -> Iterator[str]:

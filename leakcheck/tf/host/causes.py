@@ -9,8 +9,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from leakcheck.heap import safe_read
-from leakcheck.heap.collector import UnmeasurableError, instances
+from leakcheck.heap.collector import UnmeasurableError
 from leakcheck.meters import _hooks
 from leakcheck.meters.hooks import Site, paused
 from leakcheck.meters.symbol_names import function_name, library_name
@@ -194,9 +193,3 @@ def cause_of_counter(risen: Collection[str]) -> Cause | None:
     """Return the likeliest cause of growth, given the counters that rose. A table or a compilation adds kernels too."""
     by_counter = (XLA_CACHE, LOOKUP_TABLES, FUNCTION_LIBRARY, replace(KERNEL_CACHE, hint=hints.ANY_KERNEL))
     return next((cause for cause in by_counter if cause.holder in risen), None)
-
-
-def has_data_buffer() -> bool:
-    """Whether a tf.data cache or shuffle buffer is alive. It fills with tensors that no Python object holds."""
-    types = safe_read.loaded_types(*private.DATA_BUFFERS)
-    return bool(types and instances(types))

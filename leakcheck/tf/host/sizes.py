@@ -1,4 +1,4 @@
-"""What tensors, variables and graphs keep in native code. No op runs.
+"""What tensors, variables and graphs keep in native code. An op runs only to size a variable of open shape.
 
 The figures for handles and graphs were measured on TensorFlow 2.22, by freeing them and reading the heap.
 """
@@ -70,8 +70,9 @@ class NativeCounter:
                 estimated += 0 if has_graph else _OP
             elif (handle := buffers.handle_of(item)) is not None and id(handle) not in handles:
                 handles.add(id(handle))
-                nbytes, estimated = nbytes + contents.size_of(item)[1], estimated + _VARIABLE
-                has_unknown |= buffers.has_open_shape(item)
+                _, size = contents.size_of(item) if self._is_collecting else buffers.size_now(item)
+                nbytes, estimated = nbytes + size, estimated + _VARIABLE
+                has_unknown |= self._is_collecting and buffers.has_open_shape(item)
         for tensor in tensors:
             if not (dtype := tensor.dtype).is_numeric and not dtype.is_bool and id(tensor) not in handles:
                 text = _text_bytes(tensor) if dtype.name == "string" else None
@@ -171,7 +172,7 @@ def _constant_bytes(op: Any) -> int:
 
 
 def _host_bytes(item: Any) -> int:
-    device, nbytes = contents.size_of(item)
+    device, nbytes = contents.size_of(item) if contents.is_eager_tensor(item) else buffers.size_now(item)
     return nbytes if device.startswith("CPU") else 0
 
 

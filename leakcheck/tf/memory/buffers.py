@@ -44,20 +44,26 @@ def of_variable(variable: Any) -> tuple[Buffer, ...]:
     """Return the buffer of its value. It runs an op."""
     if (handle := handle_of(variable)) is None or handle.is_packed:
         return ()
-    device, nbytes = contents.size_of(variable)
-    if not nbytes and has_open_shape(variable):
-        shape = _run("VariableShape", handle, "out_type", runtime.tf().int64)
-        nbytes = 0 if shape is None else math.prod(shape.numpy().tolist()) * variable.dtype.size
+    device, nbytes = size_now(variable)
     # A handle on another machine has no buffer here.
     if nbytes > _LARGEST_READ or exact.tensor_buffers() is None or not of_tensor(handle):
         return _guess(handle, device, nbytes)
-    if (value := _run("ReadVariableOp", handle, "dtype", variable.dtype)) is None:
+    if (value := run_unseen("ReadVariableOp", handle, dtype=variable.dtype)) is None:
         return ()
     found = [buffer._replace(references=buffer.references - TENSOR_REFERENCES) for buffer in of_tensor(value)]
     if all(buffer.references for buffer in found):
         return tuple(found)
     # It is copied on every read, so it shares with nobody.
     return _guess(handle, device, nbytes, references=1)
+
+
+def size_now(variable: Any) -> tuple[str, int]:
+    """Return its device and bytes. It runs an op if its shape is open."""
+    device, nbytes = contents.size_of(variable)
+    if not nbytes and has_open_shape(variable) and (handle := handle_of(variable)) is not None:
+        shape = run_unseen("VariableShape", handle, out_type=runtime.tf().int64)
+        nbytes = 0 if shape is None else math.prod(shape.numpy().tolist()) * variable.dtype.size
+    return device, nbytes
 
 
 def has_open_shape(variable: Any) -> bool:
@@ -97,13 +103,14 @@ def _has_resources(items: list[Any]) -> bool:
     return any(resource_device(tensor) and not tensor.is_packed for tensor in tensors)
 
 
-def _run(op: str, handle: Any, attribute: str, dtype: Any) -> Any:
+def run_unseen(op: str, handle: Any, **dtypes: Any) -> Any:
     """No tape or op callback sees this op. It runs at once, or its failure would fail the test's queued ops."""
     context = runtime.eager_context()
+    attributes = tuple(part for name, dtype in dtypes.items() for part in (name, dtype.as_datatype_enum))
     at_once = need("execution_mode")(0) if context.is_async() else contextlib.nullcontext()
     try:
         with at_once:
-            return need("quick_execute")(op, 1, [handle], (attribute, dtype.as_datatype_enum), context)[0]
+            return need("quick_execute")(op, 1, [handle], attributes, context)[0]
     except runtime.errors():
         return None
 

@@ -1,13 +1,17 @@
 """`census()` in a real IPython kernel. Each command that it gives is run, and must free the memory."""
 
+import ctypes
 import json
 import pickle
 import re
 import sys
+import threading
 
+import numpy as np
 import pytest
 
 from leakcheck import Report, census
+from support.own_runtime import own_runtime
 
 START = """
 import json, pickle, weakref
@@ -142,3 +146,17 @@ def test_wrong_arguments_are_clear_errors():
         census(since=3)
     with pytest.raises(ValueError, match="the very report"):
         census(since=pickle.loads(pickle.dumps(Report("copy", is_census=True))))
+
+
+@own_runtime(TF_CPU_ALLOCATOR_USE_BFC=None)
+def test_a_census_lists_data_that_a_thread_keeps_and_says_what_it_cannot_list():
+    done, before = threading.Event(), census(host=True)
+    threading.Thread(target=lambda rows: done.wait(), args=(np.ones(2**23),), daemon=True).start()
+    report = census(host=True, since=before)
+    assert report.findings[0].retained == pytest.approx(2**26, rel=0.05) and report.notes == ()
+
+    before = census(host=True)
+    unweighed = ctypes.create_string_buffer(b"x" * 2**26)
+    assert "that no listed holder has" in census(host=True, since=before).notes[0]
+    del unweighed
+    assert census(host=True, since=before).notes == ()

@@ -2,6 +2,7 @@
 
 import collections
 import ctypes
+import gc
 import mmap
 import sys
 import types
@@ -113,3 +114,71 @@ def test_growth_that_nothing_explains_is_not_measured_and_a_filling_dataset_cach
         report = follow(lambda _: next(STATE.batches), host=host)
         assert (report.failed, report.unmeasured) == (False, ())
         del STATE.batches
+
+
+@pytest.mark.slow
+@on_linux
+@in_a_process
+def test_a_dataset_excuses_only_the_bytes_that_it_has_room_for():
+    def over(data, more=lambda batch: None, **options):
+        STATE.batches = iter(data)
+        return follow(lambda _: more(next(STATE.batches)), **options)
+
+    numbers = tf.data.Dataset.range(4).map(lambda n: tf.fill([2**17], n))
+    small, queue = numbers.cache().shuffle(2).repeat(), tf.queue.FIFOQueue(1000, [tf.int64])
+    assert not over(small, host=True).failed
+    assert [f.holder for f in over(small, lambda batch: queue.enqueue(batch + 1), host=True).failures] == [
+        "<tensors>"
+    ]
+    assert "not explained" in over(small, lambda batch: queue.enqueue(batch + 1)).unmeasured[0].reason
+
+    endless = numbers.repeat().cache()
+    assert "Put cache() before repeat()" in over(endless, host=True).failures[0].hint
+    del endless
+
+    unknown = numbers.repeat(50).filter(lambda _: True).cache()
+    report = over(unknown, host=True)
+    assert not report.failed and "That size cannot be read" in str(report)
+
+
+@on_linux
+@in_a_process
+def test_shared_memory_counts_unless_it_is_closed():
+    def share(number, closes=False):
+        KEPT.append(mmap.mmap(-1, 2**20))
+        KEPT[-1].write(bytes(2**20))
+        if closes:
+            KEPT.pop().close()
+
+    report = follow(share)
+    assert "not explained" in report.unmeasured[0].reason and report.accounts[0].unexplained > 40 * 2**20
+    assert follow(lambda number: share(number, closes=True)).unmeasured == ()
+    with pytest.warns(leakcheck.NotMeasuredWarning, match=r"maps .* more on every call"):
+        leakcheck.assert_no_host_growth(share)(0)
+
+
+@in_a_process
+def test_cycles_fail_a_run_only_if_nothing_will_collect_them():
+    def make_a_cycle(number):
+        ring = [rows()]
+        ring.append(ring)
+
+    assert not follow(make_a_cycle).failed
+    gc.disable()
+    assert [finding.holder for finding in follow(make_a_cycle).failures] == ["<garbage in cycles>"]
+    assert not follow(lambda number: make_a_cycle(number) or (number % 25 == 0 and gc.collect())).failed
+
+
+@in_a_process
+def test_the_holder_is_the_list_that_grows_most_or_the_variable_that_swells():
+    def record(number):
+        STATE.history["loss"].extend(number / n for n in range(1, 40))
+        STATE.history["rows"].append(rows())
+
+    STATE.history = {"loss": [], "rows": []}
+    assert [finding.holder for finding in follow(record).failures] == [f"{__name__}.STATE.history['rows']"]
+
+    STATE.bank = bank = tf.Variable(tf.zeros([0, 2**16]), shape=[None, 2**16])
+    report = follow(lambda _: bank.assign(tf.concat([bank, tf.ones([1, 2**16])], 0)).dtype)
+    assert report.failures[0].holder == f"{__name__}.STATE.bank"
+    assert report.failures[0].retained == pytest.approx(60 * 2**18, rel=0.1)

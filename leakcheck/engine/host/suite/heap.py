@@ -176,6 +176,7 @@ class SuiteProbe(Probe):
             user_code_only=user_code_only,
             native_sizes=NativeSizes,
             is_new=survivors.holder_search.is_new,
+            mark=survivors.mark,
         )
 
 

@@ -1,13 +1,13 @@
 """At the end of a suite, shares out what the process gained by holder, cause and test."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 
 from leakcheck.engine.holders.query import KnownQuery
-from leakcheck.engine.host.account import balanced, cause_share, holder_share
+from leakcheck.engine.host.account import balanced, cause_share, holder_share, with_true_pools
 from leakcheck.engine.host.native_causes import NativeCause, Origin, Origins, by_cause
 from leakcheck.engine.host.python_holders import PythonHolder
 from leakcheck.engine.host.readings import exempt_streams
@@ -48,22 +48,12 @@ class SuiteShares(Own):
         shares = balanced(self._account.gained, self._shares, freed=self._freed)
         report = ReportData(
             "",
-            tuple(self._with_pools(shares)),
+            tuple(with_true_pools(self._findings, shares, heap.tolerance)),
             checked=0,
             notes=tuple(notes),
             accounts=(replace(self._account, shares=shares),),
         )
         return report.accepting(lambda f: bool(f.excused_by) or heap.options.ignores_finding(f), "ignore")
-
-    def _with_pools(self, shares: tuple[Share, ...]) -> Iterator[Finding]:
-        """A pool's regions include the holders' tensors, and pages that were never written. Its share does not."""
-        pools = {share.fingerprint for share in self._shares if share.row == "pool"}
-        sizes = {share.fingerprint: share.nbytes for share in shares}
-        for finding in self._findings:
-            if finding.fingerprint not in pools:
-                yield finding
-            elif (nbytes := sizes.get(finding.fingerprint, 0)) > self._heap.tolerance:
-                yield replace(finding, nbytes=nbytes, retained=nbytes)
 
     def _weigh(self, blocks: Blocks | None) -> Weighing:
         heap, query = self._heap, exempt_streams(KnownQuery().add_known_holders(whole_heap=True))
