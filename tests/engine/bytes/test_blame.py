@@ -12,6 +12,7 @@ from leakcheck.engine.tensors.verdict import TensorVerdict
 from leakcheck.heap.weakset import WeakObjects
 from leakcheck.meters.reading import Buffer, Change, Movement
 from leakcheck.reports.model import Chain, Finding, Link
+from leakcheck.tf.memory.first_calls import FirstCalls
 
 GPU = "GPU:0"
 
@@ -35,7 +36,9 @@ def blamed(*, kept=(), exempt=(), freed=(), stranded=0, kind="leak", alone=True,
         survivors=SimpleNamespace(
             verdict=lambda: verdict, holder_search=SimpleNamespace(excluded=WeakObjects())
         ),
-        watch=SimpleNamespace(keys_of=lambda owners: {o.buffer.key for o in owners}, changed=list),
+        watch=SimpleNamespace(
+            keys_of=lambda owners: {o.buffer.key for o in owners}, changed=list, first_calls=FirstCalls()
+        ),
     )
     found = blame.Blame(
         run, Options(tensors=False, **options), {GPU: Ledger(movement)}, blame.EarlierRuns(alone)
