@@ -296,3 +296,24 @@ def test_what_pytest_keeps_is_listed_once_and_quietly(run):
         "<pytest collector>": ["test_module_kept"],
     }
     assert done.summary.count("`def teardown_method(self): vars(self).clear()`") == 1
+
+
+def test_captured_logs_are_no_host_growth(session, write):
+    write(
+        "test_logs.py",
+        """
+        import logging, leakcheck, pytest
+        LINES = []
+
+        @pytest.mark.parametrize("keeps", [False, True])
+        @leakcheck.assert_no_host_growth
+        def test_logs(keeps, caplog):
+            for step in range(300):
+                logging.getLogger("app").warning("step %d", step)
+                if keeps:
+                    LINES.append(f"step {step}" * 9)
+            assert caplog.text.count("step 299\\n") == len(caplog.records) // 300
+        """,
+    )
+    done = session()
+    assert done.not_passed == {"test_logs[True]": "FAILED"} and "<native list" not in done.text

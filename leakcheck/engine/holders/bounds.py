@@ -1,6 +1,8 @@
 """Recognises a container that stops growing at a known number of items."""
 
 import collections
+import itertools
+import operator
 import queue
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -49,7 +51,7 @@ def bound_of(chains: Chains, container: int) -> Bound | None:
 def _bound(item: Any, *, is_container: bool) -> Bound | None:
     if safe_read.is_a(item, collections.deque):
         limit = _MAXLEN.__get__(item) if is_container else None
-        return None if limit is None else Bound("maxlen", limit, safe_read.length(item) or 0)
+        return None if limit is None else Bound("maxlen", limit, _items_in(item))
     if type(item) is LRU_CACHE:
         *_, limit, items = item.cache_info()  # type: ignore[attr-defined]
     elif safe_read.is_a(item, queue.Queue):
@@ -68,3 +70,18 @@ def _bound(item: Any, *, is_container: bool) -> Bound | None:
             safe_read.attribute(item, "_Cache__currsize"),
         )
     return Bound("maxsize", limit, items) if type(limit) is int and type(items) is int and limit > 0 else None
+
+
+def _items_in(buffer: Any) -> int:
+    """Leave out the placeholders that it was made with, as in `deque([None] * n, maxlen=n)`."""
+    ends = map(collections.deque.__getitem__, itertools.repeat(buffer), (0, 1, -1, -2))
+    try:
+        first, second, last, second_last = ends
+    except IndexError:
+        return safe_read.length(buffer) or 0
+    filler = first if first is second else last if last is second_last else safe_read.MISSING
+    if filler is safe_read.MISSING:
+        return safe_read.length(buffer) or 0
+    # One call into C makes and uses the iterator, so no other thread can change the buffer under it.
+    items = itertools.chain.from_iterable(map(collections.deque.__iter__, [buffer]))
+    return sum(map(operator.is_not, items, itertools.repeat(filler)))

@@ -68,6 +68,7 @@ class HostBlockProbe(HostProbe):
         with paused():
             survivors.collect()
             readings.clear_interpreter_caches()
+            readings.join_captured_logs()
             if recording is not None and recording.live_bytes() <= tolerance and not survivors.alive():
                 return None
             weighing = weigh_holders(

@@ -5,7 +5,7 @@ import types
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any
 
 from leakcheck.engine.holders.bounds import Bound, bound_of
@@ -15,7 +15,7 @@ from leakcheck.engine.host import hints as host_hints
 from leakcheck.engine.host.python_holders import Owner, PythonHolder
 from leakcheck.heap import _native, safe_read
 from leakcheck.heap.chains import Chains, describe_with_arrays
-from leakcheck.heap.checker_refs import Own
+from leakcheck.heap.checker_refs import Objects, Own
 from leakcheck.heap.collector import array_type, scanner
 from leakcheck.heap.holder_table import KnownHolder
 from leakcheck.heap.marks import Mark
@@ -37,6 +37,7 @@ from leakcheck.unpatched import gc
 
 _MANY_BRANCHES = 16  # a table in which so many entries grow is one holder, and not so many
 _MINOR = 0.05  # a collection with less of its gain in new entries leaves the rest to the older ones that grow
+_NEARLY_ALL = 0.9
 _MOST_STEPS = 4  # below the holder, enough to show what an entry is made of
 _MOST_TRACES = 4  # enough to show which argument differs
 _SIDE_BRANCH = 0.2  # a second branch is shown if it has this share of the holder's gain
@@ -77,7 +78,8 @@ class BranchPicker(Own):
         for node, parent in enumerate(forest.parents):
             is_top = parent < 0 or forest.levels[parent] != forest.levels[node]
             (self._tops if is_top else self._below[parent]).append(node)
-        self._picked: set[int] = set()
+        self._picked: dict[int, list[int]] = {}
+        """The way down from each node that was picked."""
 
     def holders(self) -> list[_Picked]:
         own = _own_locals()
@@ -116,6 +118,14 @@ class BranchPicker(Own):
         while node >= 0 and node not in self._picked:
             node = self._forest.parents[node]
         return node
+
+    def way_from(self, picked: int) -> Objects:
+        """Return the objects from a holder down to an example of what it has gained."""
+        way = Objects(self._forest.objects[node] for node in self._picked[picked])
+        sequence: Any = next((base for base in (deque, list) if safe_read.is_a(way[0], base)), None)
+        if len(way) == 1 and sequence is not None:  # a variable was the first to reach its newest item
+            way.extend(islice(sequence.__reversed__(way[0]), 1))
+        return way
 
     def _visit(self, node: int, shown: int, owner: int | None) -> Iterator[_Picked]:
         """`shown` is the last node that a chain shows. `owner` is that node if the table lists its attributes."""
@@ -201,17 +211,22 @@ class BranchPicker(Own):
         """Describe the holder `node`. The bytes are those of `weighed`, without its children in `left_out`."""
         forest, scales = self._forest, self._scales
         weighed = node if weighed is None else weighed
-        self._picked.add(weighed)
         nbytes, gain, fresh = (
             amounts[weighed] - sum(amounts[child] for child in left_out)
             for amounts in (scales.nbytes, self._gains, scales.fresh)
         )
-        way = self._way_down(weighed, left_out)
+        way = self._picked[weighed] = self._way_down(weighed, left_out)
         items = [forest.objects[step] for step in way]
         ends_here = self._is_composite(items[0]) or (row is not None and owner is not None)
         if row is not None and owner is not None and self._is_a_function(forest.objects[owner]):
             node = owner
         finding, bound = self._finding(node, node if ends_here else way[-1], way, row)
+        in_older = self._gain_in_older_items(weighed)
+        if bound is None and row is None and in_older >= _NEARLY_ALL * gain > 0:
+            # A table that gains no entries is as bounded as the buffers in it.
+            entry = next((step for step in way[1:] if self._chains.edge(step).is_item), None)
+            if entry is not None and (bound := bound_of(self._chains, entry)):
+                finding, in_older = bound.excusing(finding), 0
         has_graphs = any(map(self._is_composite, items)) or row is not None
         module = self._root_module(node)
         is_registry = row is None and module is not None and is_library(module)
@@ -228,7 +243,15 @@ class BranchPicker(Own):
             is_opaque=not all(safe_read.is_a(item, (*_PLAIN, array_type() or str)) for item in items),
             addresses={scales.addresses[weighed]},
             bound=bound,
+            gain_in_older=in_older,
             array_bytes=scales.nbytes[way[-1]] * safe_read.is_a(items[-1], array_type() or ()),
+        )
+
+    def _gain_in_older_items(self, node: int) -> int:
+        return sum(
+            self._gains[child] if self._chains.edge(child).is_item else self._gain_in_older_items(child)
+            for child in self._below[node]
+            if self._has_image and not self._forest.is_new[child]
         )
 
     def _owner(self, module: str | None, end: int) -> Owner:

@@ -37,6 +37,10 @@ class PythonHolder:
     addresses: set[int]
     bound: Bound | None = None
     """Its finding is then `live`, unless the bytes are known to lie in an older item."""
+    gain_in_older: int = 0
+    """The part of `gain` that lies in the items which its bounded container already had."""
+    sharers: tuple[Finding, ...] = ()
+    """If it is bounded or ignored, the other collections that keep its newest objects."""
     array_bytes: int = 0
     """The size of the array at the end of its chain, if that is one."""
     by_site: Counter[int] = field(default_factory=Counter)
@@ -60,11 +64,25 @@ class PythonHolder:
         self.fresh += namesake.fresh
         self.addresses |= namesake.addresses
 
+    def blamed_on(self, sharer: Finding) -> "PythonHolder":
+        """Return one of its `sharers` as the holder of its bytes."""
+        own = self.finding
+        finding = replace(
+            sharer,
+            nbytes=own.nbytes,
+            retained=own.retained,
+            is_estimate=True,
+            other_holders=(own.chain.line,),
+        )
+        return replace(self, finding=finding, bound=None, is_ignored=False, sharers=())
+
     def after_one_run(self) -> Finding:
         """Return its finding where nothing shows whether it goes on growing.
 
         A library's is then no leak, unless it was handed large data to keep, as `atexit` or pyplot can be.
         """
+        if self.sharers:
+            return self.blamed_on(self.sharers[0]).after_one_run()
         finding = replace(self.finding, nbytes=min(self.gain, self.fresh))
         if finding.kind == "first-use" or (finding.kind == "leak" and self.is_cache):
             return replace(finding, kind="first-use", hint="")

@@ -1,5 +1,7 @@
 """A careful reading of the process's heap after one run of a test, and the changes from one to the next."""
 
+import contextlib
+import io
 import sys
 from collections import Counter
 from dataclasses import dataclass, field
@@ -9,7 +11,7 @@ from leakcheck.engine.host.native_causes import Origin, Origins
 from leakcheck.engine.host.python_holders import PythonHolder
 from leakcheck.engine.host.weighing import NO_HOLDERS, Weighing, weigh_holders
 from leakcheck.engine.options import Options
-from leakcheck.heap import collector
+from leakcheck.heap import collector, safe_read
 from leakcheck.heap.checker_refs import Objects, Own
 from leakcheck.heap.search import Level
 from leakcheck.meters.heap_totals import heap_in_use
@@ -20,6 +22,7 @@ from leakcheck.unpatched import time
 
 _LATE_FREES = 0.002  # seconds; TensorFlow's workers let go of an op's memory just after they report it done
 _IN_AN_IMAGE = 2**8  # an image leaves out the sizes of smaller branches
+_ALIKE = 0.02  # a full buffer that drops an item gains so nearly what is new in it only by rare chance
 _SMALL_HOLDERS = 8  # holders down to this part of the tolerance are followed, since they add up
 
 
@@ -29,7 +32,9 @@ class Change:
 
     holders: Counter[str] = field(default_factory=Counter)
     filled: set[str] = field(default_factory=set)
-    """The bounded holders that gained items, or let go of about as much as they took in."""
+    """The bounded holders that gained items, or that let go of something as they took more in."""
+    sharers: Counter[str] = field(default_factory=Counter)
+    """The items that each sharer gained. One that was not seen before counts as having gained one."""
     native: Counter[Origin] = field(default_factory=Counter)
     heap: int | None = None
     """What the whole heap gained, by the allocator's own count."""
@@ -41,6 +46,14 @@ def clear_interpreter_caches() -> None:
     getattr(sys, "_clear_internal_caches" if sys.version_info >= (3, 13) else "_clear_type_cache")()
 
 
+def join_captured_logs() -> None:
+    """Up to Python 3.11 a StringIO keeps its text in a list that looks held by native code, until it is read."""
+    for handler in getattr(safe_read.loaded("logging.root"), "handlers", ()):
+        if safe_read.is_a(handler, safe_read.loaded_types("_pytest.logging.LogCaptureHandler")):
+            with contextlib.suppress(TypeError, ValueError):  # the test has replaced or closed it
+                io.StringIO.read(handler.stream, 0)
+
+
 def settle() -> None:
     """Free all that can be freed. A full collection also empties CPython's lists of spare objects."""
     clear_caches()
@@ -48,6 +61,7 @@ def settle() -> None:
         time.sleep(_LATE_FREES)
         collector.collect()  # finalizers may have let go of more
     clear_interpreter_caches()
+    join_captured_logs()
 
 
 def exempt_streams(query: KnownQuery) -> KnownQuery:
@@ -97,8 +111,17 @@ class Readings(Own):
                 is_by_size = holder.is_new or holder.nbytes < _IN_AN_IMAGE
                 change.holders[name] = holder.nbytes - earlier if is_by_size else holder.gain
                 before = known[name].bound if name in known else None
-                if holder.bound and (2 * holder.gain < holder.fresh or (before and before != holder.bound)):
+                if holder.bound and (
+                    abs(holder.gain - holder.fresh) > _ALIKE * holder.fresh
+                    or (before and before != holder.bound)
+                ):
                     change.filled.add(name)
+                lengths = (
+                    {each.holder: each.length or 0 for each in known[name].sharers} if name in known else {}
+                )
+                for sharer in holder.sharers:
+                    length = sharer.length or 0
+                    change.sharers[sharer.holder] = length - lengths.get(sharer.holder, length - 1)
             if self.origins is not None:
                 sites = native.keys() | self._native.keys()
                 moved = ((site, native[site] - self._native[site]) for site in sites)

@@ -31,7 +31,7 @@ class HostVerdict:
     ) -> None:
         self._options, self._changes, self._why_no_hooks = options, changes, why_no_hooks
         rates = (
-            (_with_bound_judged(holder, name, changes), self._rate(c.holders[name] for c in changes))
+            (_with_excuse_judged(holder, name, changes), self._rate(c.holders[name] for c in changes))
             for name, holder in readings.holders.items()
         )
         # A long-lived function or model notes a little of each new input, and that is seldom where the bytes are.
@@ -155,8 +155,12 @@ class HostVerdict:
         return []
 
 
-def _with_bound_judged(holder: PythonHolder, name: str, changes: Sequence[Change]) -> PythonHolder:
-    """One change cannot show it, since the items may not have been counted before."""
+def _with_excuse_judged(holder: PythonHolder, name: str, changes: Sequence[Change]) -> PythonHolder:
+    """Take the excuse of a bounded or ignored holder away, if all the changes refute it."""
+    for sharer in holder.sharers:
+        if all(change.sharers[sharer.holder] > 0 for change in changes):
+            return holder.blamed_on(sharer)
+    # One change cannot show it, since the items may not have been counted before.
     if holder.bound is None or len(changes) < FEWEST_RUNS or any(name in change.filled for change in changes):
         return holder
     return replace(holder, finding=holder.bound.outgrown(holder.finding))

@@ -8,6 +8,7 @@ from leakcheck.engine.holders.naming import is_library_frame
 from leakcheck.engine.holders.query import KnownQuery
 from leakcheck.engine.host.branches import BranchPicker
 from leakcheck.engine.host.python_holders import BULK_BLOCK, PythonHolder
+from leakcheck.engine.host.sharers import sharers_of
 from leakcheck.engine.options import Options
 from leakcheck.heap import collector
 from leakcheck.heap.checker_refs import Objects, Own
@@ -73,6 +74,10 @@ def weigh_holders(
         )
         holders: dict[str, PythonHolder] = {}
         by_node = {node: _add(holders, holder, options) for node, holder in picker.holders()}
+        for node, each in by_node.items():
+            has_excuse = (each.bound or each.is_ignored) and not (each.is_exempt or each.has_graphs)
+            if has_excuse and each.gain >= least and len(way := picker.way_from(node)) > 1:
+                each.sharers += sharers_of(way, query, options)
         owners = memoryview(scales.owners).cast("i")
         for owner, block in zip(owners, blocks.rows() if blocks else (), strict=True):
             if owner >= 0 and (holder := by_node.get(picker.holder_of(owner))):

@@ -10,13 +10,14 @@ from leakcheck.engine.host.python_holders import PythonHolder
 from leakcheck.engine.host.weighing import NO_HOLDERS, weigh_holders
 from leakcheck.engine.options import Options
 from leakcheck.engine.sampling.history import Moment, Track
-from leakcheck.engine.sampling.trend import MIN_SAMPLES, SURE_RISES
+from leakcheck.engine.sampling.trend import MIN_SAMPLES, SURE_RISES, last_rises
 from leakcheck.heap import collector
 from leakcheck.heap.checker_refs import Own
 from leakcheck.heap.sizes import HeapImage
 from leakcheck.meters.heap_totals import heap_free, heap_in_use
 from leakcheck.meters.hooks import HooksUnavailable, Recording
 from leakcheck.meters.process import mapped_memory, process_memory
+from leakcheck.reports.model import Finding
 from leakcheck.tf import library_folders
 from leakcheck.tf.host import DataBuffers, data_buffers, pool_in_use
 from leakcheck.unpatched import gc
@@ -46,6 +47,28 @@ class HeldBytes:
     """How many items its container had."""
     bounded_items: Track = field(default_factory=Track)
     """The same by its bound's count, if it has a bound."""
+    gain_in_older: int = 0
+    sharers: dict[str, tuple[Finding, Track]] = field(default_factory=dict)
+    """Each sharer, and its length whenever it was seen."""
+
+    def note(self, now: PythonHolder, moment: Moment) -> None:
+        """Follow what may refute its excuse."""
+        if now.bound is not None:
+            self.bounded_items.add(moment, now.bound.items)
+            self.gain_in_older += now.gain_in_older
+        for sharer in now.sharers:
+            lengths = self.sharers[sharer.holder][1] if sharer.holder in self.sharers else Track()
+            lengths.add(moment, sharer.length or 0)
+            self.sharers[sharer.holder] = sharer, lengths
+
+    def has_begun_to_rise(self) -> bool:
+        """Whether it was level for a long time, and has since gained much in too few samples to be judged."""
+        values = self.track.values
+        rises = last_rises(values)
+        return (
+            0 < rises < min(SURE_RISES, len(values) - MIN_SAMPLES)
+            and values[-1] - values[-1 - rises] >= _UNPLACED
+        )
 
 
 class _Weighings:
@@ -276,8 +299,8 @@ class HostHistory(Own):
                 held.holder = now
                 held.lengths.add(moment, length or 0)
                 held.grows_in_place |= not now.is_new and length is not None and not is_a_record
-            if now is not None and now.bound is not None:
-                held.bounded_items.add(moment, now.bound.items)
+            if now is not None:
+                held.note(now, moment)
             held.holder.addresses = now.addresses if now else set()
             if held.idle > _IDLE_WEIGHINGS and held.track.values[-1] < _SMALL:
                 del self.holders[name]

@@ -10,21 +10,24 @@ from leakcheck.engine.host import account
 from leakcheck.engine.host.garbage import garbage_finding
 from leakcheck.engine.host.native_causes import NativeCause
 from leakcheck.engine.options import Options
-from leakcheck.engine.sampling.history import Moment
+from leakcheck.engine.sampling.history import TEMPORARIES, Moment
 from leakcheck.engine.sampling.host_courses import NOISE, SLACK, Course, HeapCourses
 from leakcheck.engine.sampling.host_history import HeldBytes, HostHistory
 from leakcheck.engine.sampling.host_shares import shares_of
 from leakcheck.engine.sampling.phases import Phases
+from leakcheck.engine.sampling.trend import last_rises
 from leakcheck.reports.model import Account, Axis, Finding, Rate, Series, Share
 from leakcheck.reports.render.numbers import format_number
 from leakcheck.sizes import format_size
 
 _LEAK = 2**22  # a history of losses stays below this for a hundred thousand steps
 _LARGE = 2**24  # unexplained growth below this can be the allocator's doing
+STILL_RISING = "{} was still rising at the end, but too briefly to judge. Run for longer."
 _DATA = (
     "A tf.data cache or shuffle buffer is filling. It is bounded by the size of the dataset or of the buffer."
 )
 _DATA_OF_UNKNOWN_SIZE = (
+    "It is taken for a tf.data cache or shuffle buffer that is filling, and so bounded. "
     "That size cannot be read here, so a leak of tensors in native code could hide behind it."
 )
 _ENDLESS_CACHE = (
@@ -54,6 +57,8 @@ class HostRunVerdict:
         self._span = courses.span
         self.findings: list[Finding] = []
         self.series: list[Series] = []
+        self._rising: list[str] = []
+        """The holders that began to rise too late to be judged."""
         self._still_to_fill = 0
         """The bytes that bounded holders will gain until they are full."""
         self._explained = courses.garbage / self._span
@@ -92,12 +97,17 @@ class HostRunVerdict:
     def _add_growing(self, held: HeldBytes, course: Course, more: int) -> None:
         finding, slope = self._described(held, course), course.slope + more / self._span
         self._explained += slope * (2 if held.holder.has_graphs else 1)
-        if (bound := held.holder.bound) and course.track.grows_beside(held.bounded_items):
+        bound, sharer = held.holder.bound, self._growing_sharer(held)
+        if sharer is not None:
+            finding = replace(held.holder, finding=finding).blamed_on(sharer).finding
+        elif bound and (
+            course.track.grows_beside(held.bounded_items) or 2 * held.gain_in_older > course.gain
+        ):
             finding = bound.outgrown(finding)
         elif bound:
             finding = bound.excusing(finding)
             self._still_to_fill += bound.when_full(finding.size) - finding.size
-        if self._is_large(slope, course.gain + more) and not self._has_tensor_finding(held):
+        if self._is_large(slope, course.gain + more) and (sharer or not self._has_tensor_finding(held)):
             first, last = (course.track.moments[index] for index in (course.trend.first, course.trend.last))
             items = max(held.lengths.at(last) - held.lengths.at(first), 0) / max(
                 last.shown - first.shown, 1e-9
@@ -112,6 +122,17 @@ class HostRunVerdict:
             )
             self._add(finding, course)
 
+    def _growing_sharer(self, held: HeldBytes) -> Finding | None:
+        """One that has a finding of its own needs no other."""
+        reported = {finding.holder for finding in self._tensors}
+        reported |= {
+            each.holder.finding.holder for each, c in self._holders if c.is_growing and c.gain >= _LEAK
+        }
+        growing = (
+            finding for finding, lengths in held.sharers.values() if Course(lengths, self._end).is_growing
+        )
+        return next((finding for finding in growing if finding.holder not in reported), None)
+
     def _add_stopped(self, held: HeldBytes, course: Course) -> None:
         track, trend = course.track, course.trend
         if not (
@@ -120,8 +141,11 @@ class HostRunVerdict:
         ):
             phase = self._phases.during(track.moments[trend.first + 1 : trend.last + 1])
             when = f"{self._axis} {format_number(track.moments[trend.last].shown)}"
-            note = f"It gained {format_size(course.gain)}{phase}, by {when}, and then stopped growing."
-            finding = self._described(held, course)
+            finding, ending = self._described(held, course), f"by {when}, and then stopped growing"
+            if trend.last == len(track.values) - 1:
+                ending = "some of it just before the end. A longer run would tell more"
+                self._rising += [finding.holder] * _is_still_rising(held, course)
+            note = f"It gained {format_size(course.gain)}{phase}, {ending}."
             self._add(replace(finding, kind="live", hint="", notes=(note, *finding.notes)), course)
 
     def _has_tensor_finding(self, held: HeldBytes) -> bool:
@@ -143,7 +167,9 @@ class HostRunVerdict:
 
     def _data_notes(self) -> tuple[str, ...]:
         room = self._history.data_buffers.room
-        return _DATA, _DATA_OF_UNKNOWN_SIZE if math.isinf(room) else f"That is about {format_size(room)}."
+        return (
+            (_DATA_OF_UNKNOWN_SIZE,) if math.isinf(room) else (_DATA, f"That is about {format_size(room)}.")
+        )
 
     def _add_cause(self, found: NativeCause) -> None:
         cause, slope = found.cause, found.nbytes / self._span
@@ -188,6 +214,7 @@ class HostRunVerdict:
         return rest if rest > slope / 4 else 0.0
 
     def doubts(self) -> Iterator[str]:
+        yield from map(STILL_RISING.format, self._rising)
         rate = self.unexplained_rate()
         may_be_data = not self._history.origins and self._could_be_data(self.resident)
         is_large = min(rate * self._span, self.resident.gain) >= _LARGE
@@ -220,7 +247,8 @@ class HostRunVerdict:
         rising = {finding.kind for finding in (*self.findings, *self._tensors) if finding.rate}
         # What is live has a bound, which matters only if the memory lasts until then.
         is_bounded = rising == {"live"} and self._still_to_fill < available
-        is_growing = not is_bounded if rising else growth - history.own >= _LARGE
+        mapped = Course(history.mapped, self._end, NOISE).slope * self._span  # an older buffer has an end too
+        is_growing = not is_bounded if rising else min(growth, mapped) - history.own >= _LARGE
         rate = self.resident.slope if self._axis == "second" else growth / seconds if seconds else 0.0
         return Account(
             track.values[0],
@@ -241,3 +269,12 @@ def _can_grow(held: HeldBytes) -> bool:
     """A search that tries ever larger models has a larger one in each call, and so has a library's local."""
     holder = held.holder
     return held.grows_in_place or not (holder.is_new and (holder.has_graphs or holder.owner != "user"))
+
+
+def _is_still_rising(held: HeldBytes, course: Course) -> bool:
+    """Whether an older container of the user's, which has no excuse, was gaining many items up to the last sample."""
+    holder, (moments, values) = held.holder, (course.track.moments, course.track.values)
+    start = -1 - last_rises(values)
+    items = held.lengths.at(moments[-1]) - held.lengths.at(moments[start])
+    is_suspect = holder.owner == "user" and not (holder.is_new or holder.is_ignored or holder.bound)
+    return is_suspect and items > TEMPORARIES and values[-1] - values[start] >= _LARGE

@@ -7,9 +7,9 @@ from leakcheck.engine.errors import reason_for
 from leakcheck.engine.holders.snapshot import Holder, Holding, Snapshot
 from leakcheck.engine.host.readings import settle
 from leakcheck.engine.options import Options
-from leakcheck.engine.sampling.history import History, Moment
-from leakcheck.engine.sampling.host_history import HostHistory
-from leakcheck.engine.sampling.host_verdict import HostRunVerdict
+from leakcheck.engine.sampling.history import History, HolderHistory, Moment
+from leakcheck.engine.sampling.host_history import HeldBytes, HostHistory
+from leakcheck.engine.sampling.host_verdict import STILL_RISING, HostRunVerdict
 from leakcheck.engine.sampling.phases import Phases
 from leakcheck.engine.sampling.renaming import Members, renamed
 from leakcheck.engine.sampling.schedule import Pace, Schedule
@@ -140,7 +140,10 @@ class Sampler(Own):
             moment, holdings, levels, is_full_search=is_full_search or is_unchanged, is_last=is_last
         )
         counts = self._history.objects.values
-        watched = (past for past in self._history.holders.values() if past.holding.in_user_code)
+        watched: list[HolderHistory | HeldBytes] = [
+            p for p in self._history.holders.values() if p.holding.in_user_code
+        ]
+        watched += (held for held in self._host.holders.values() if held.in_user_code)
         self.schedule.adapt(
             len(counts), counts[-1], has_begun_to_rise=any(p.has_begun_to_rise() for p in watched)
         )
@@ -210,11 +213,12 @@ class Sampler(Own):
         else:
             gaps += [f"{name} rose in all of too few samples. {advice}" for name in run.undecided()]
             gaps += [
-                f"{holder.name} was still rising at the end, but too briefly to judge. Run for longer."
+                STILL_RISING.format(holder.name)
                 for holder in run.rising
                 if not holder.ignored and holder.name not in run.undecided()
             ]
-        return replace(report, unmeasured=(*report.unmeasured, *(Unmeasured(subject, gap) for gap in gaps)))
+        unmeasured = (*report.unmeasured, *(Unmeasured(subject, gap) for gap in gaps))
+        return replace(report, unmeasured=tuple(dict.fromkeys(unmeasured)))
 
     def _with_account(self, report: ReportData, host: HostRunVerdict, moment: Moment) -> ReportData:
         seconds = moment.shown if self._axis == "second" else time.perf_counter() - self._started

@@ -149,6 +149,10 @@ class LongRunVerdict:
                 else:
                     entries.append(self._growth_of_level(name, track, excess))
         for finding in host.findings:
+            if finding.kind == "live":  # the tensors that it has may be listed already
+                entries = [
+                    e for e in entries if e[1].rate or (e[1].kind, e[1].holder) != ("live", finding.holder)
+                ]
             finding = replace(finding, aliases=(*finding.aliases, *map(fingerprint_of, totals)))
             is_ignored = self._options.ignores_finding(finding) or self._options.ignores("", *totals)
             entries.append((is_ignored or bool(finding.excused_by), finding))

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 import queue
 import types
 
@@ -29,9 +30,9 @@ def array():
     return np.ones(2**16)
 
 
-def follow(step, count=100):
+def follow(step, count=100, **options):
     tf.ones([2]) * 2
-    monitor = leakcheck.Monitor(warmup=0)
+    monitor = leakcheck.Monitor(warmup=0, **options)
     for _ in range(count):
         step()
         monitor.step()
@@ -68,8 +69,59 @@ def test_a_full_buffer_that_keeps_growing_fails_a_test():
     for maxlen in (1, 3, 100):
         check(transitions(array, maxlen, is_linked=False))()
 
+    STATE.slots = collections.deque([None] * 500, maxlen=500)
+    check(lambda: STATE.slots.append(array()))()
+    assert not follow(lambda: STATE.slots.append(array())).failed
+
     STATE.agents = collections.deque([types.SimpleNamespace(log=[])], maxlen=2)
     with pytest.raises(leakcheck.LeakError, match=r"STATE\.agents"), check():
         STATE.agents[0].log.append(array())
     with check():
         STATE.agents.append(types.SimpleNamespace(log=[array()]))
+
+
+@in_a_process
+def test_a_full_buffer_of_items_that_get_larger_by_chance_passes():
+    sizes = iter(range(2**16, 2**30, 2**17))
+    leakcheck.assert_no_host_growth(transitions(lambda: np.ones(next(sizes)), 1, is_linked=False))()
+
+    def add():
+        STATE.newest = np.ones(next(sizes))
+        STATE.replay.append(STATE.newest)
+
+    STATE.replay = collections.deque([array(), array(), array()], maxlen=3)
+    leakcheck.assert_no_host_growth(ignore="*STATE.newest*")(add)()
+
+
+@in_a_process
+def test_a_bounded_or_ignored_holder_hides_no_other_holder_of_the_same_objects():
+    def step(empties=False):
+        STATE.recent.append(newest := array())
+        STATE.newest = newest
+        STATE.episode.append({"seen": newest})
+        if empties and len(STATE.episode) == 7:
+            STATE.episode.clear()
+
+    episode, check = f"{__name__}.STATE.episode", leakcheck.assert_no_host_growth
+    for recent, options in ((collections.deque(maxlen=5000), {}), ([], {"ignore": "*STATE.recent*"})):
+        STATE.recent, STATE.episode = recent, []
+        assert not follow(lambda: step(empties=True), **options).failed
+        (finding,) = follow(step, **options).failures
+        assert finding.holder == episode and "STATE.recent[" in finding.other_holders[0]
+        assert [finding.holder for finding in caught(check(**options)(step)).failures] == [episode]
+        with pytest.raises(leakcheck.LeakError, match=r"STATE\.episode"), check(**options):
+            step()
+            del STATE.newest
+        check(**options)(lambda: step() or STATE.episode.clear())()
+
+
+@in_a_process
+def test_a_bound_is_that_of_the_container_which_grows():
+    numbers = itertools.count()
+    STATE.history = functools.lru_cache(1000)(lambda user: [])
+    (finding,) = follow(lambda: STATE.history(next(numbers).bit_length()).append(array()), 300).failures
+    assert "maxsize=1000 limits how many" in finding.notes[0]
+
+    STATE.buckets = collections.defaultdict(lambda: collections.deque(maxlen=300))
+    assert not follow(lambda: STATE.buckets[next(numbers) % 20].append(array()), 300).failed
+    assert follow(lambda: STATE.buckets[next(numbers) // 2].append(array())).failed

@@ -182,3 +182,16 @@ def test_the_holder_is_the_list_that_grows_most_or_the_variable_that_swells():
     report = follow(lambda _: bank.assign(tf.concat([bank, tf.ones([1, 2**16])], 0)).dtype)
     assert report.failures[0].holder == f"{__name__}.STATE.bank"
     assert report.failures[0].retained == pytest.approx(60 * 2**18, rel=0.1)
+
+
+@in_a_process
+def test_a_list_that_begins_to_grow_late_is_not_said_to_have_stopped():
+    def keep_between(first, last):
+        KEPT.clear()
+        return follow(lambda number: first <= number < last and KEPT.append(np.ones(2**15)), 1000)
+
+    late = keep_between(880, 1000)
+    assert late.failed or "KEPT was still rising at the end" in late.unmeasured[0].reason
+    assert keep_between(500, 1000).failed
+    stopped = keep_between(200, 320)
+    assert (stopped.failed, stopped.unmeasured) == (False, ()) and "stopped growing" in str(stopped)

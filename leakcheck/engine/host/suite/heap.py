@@ -7,7 +7,7 @@ from dataclasses import replace
 from leakcheck.engine.holders.query import KnownQuery
 from leakcheck.engine.host.native_causes import Origins
 from leakcheck.engine.host.python_holders import BULK_BLOCK, MUCH_BULK, PythonHolder
-from leakcheck.engine.host.readings import exempt_streams
+from leakcheck.engine.host.readings import exempt_streams, join_captured_logs
 from leakcheck.engine.host.weighing import NO_HOLDERS, Weighing, weigh_holders
 from leakcheck.engine.options import Options
 from leakcheck.engine.probe import Probe
@@ -136,6 +136,7 @@ class SuiteProbe(Probe):
             return None
         with paused():
             survivors.collect()
+            join_captured_logs()
             if (left := self._left()) <= self._tolerance:
                 return None
             findings = [_charged(holder, left) for holder in self._holders(survivors) if not holder.is_exempt]

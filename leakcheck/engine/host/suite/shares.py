@@ -22,7 +22,7 @@ from leakcheck.tf.host import heap_sizes
 
 _LEAST_SHARE = 2**18  # four samples; less is mostly chance
 _MOST_TESTS = 20  # for each holder or cause
-_SPREAD_OUT = "No test was failed for it. It grew a little at a time, or in code that is not judged."
+_SPREAD_OUT = "It fails no test by itself. It grew a little at a time, or in code that is not judged."
 
 
 class SuiteShares(Own):
