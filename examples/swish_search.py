@@ -22,6 +22,7 @@ def plain_swish(x):
 
 
 def trial(width, activation):
+    keras.backend.clear_session()  # or the kernel cache would grow by the names of each new model
     model = keras.Sequential([keras.Input((16,)), keras.layers.Dense(width, activation)])
     model.compile("sgd", "mse")
     return model.fit(np.ones((32, 16)), np.ones((32, width)), verbose=0).history["loss"][-1]

@@ -77,8 +77,12 @@ class HostRunVerdict:
         for held, course in self._holders:
             if course.trend.name == "plateau" and course.gain >= _LEAK and not held.holder.is_cache:
                 self._add_stopped(held, course)
+        # A rate can be far above the mean in a short run, so a size comes from the levels.
+        gains = {name: max(course.gain, 0) for name, course in self._causes.items()}
+        measured, _ = courses.native(gains, [(held, course.gain) for held, course in growing])
+        sizes = {name: each.nbytes for each in measured for name in (each.cause.holder, *each.beside)}
         for cause in native:
-            self._add_cause(cause)
+            self._add_cause(cause, min(cause.nbytes, sizes.get(cause.cause.holder, 0)))
         if any(cause.cause.role == "pool" for cause in native):
             self.findings = list(account.with_true_pools(self.findings, self._shares(), _LEAK))
 
@@ -171,12 +175,11 @@ class HostRunVerdict:
             (_DATA_OF_UNKNOWN_SIZE,) if math.isinf(room) else (_DATA, f"That is about {format_size(room)}.")
         )
 
-    def _add_cause(self, found: NativeCause) -> None:
+    def _add_cause(self, found: NativeCause, gain: int) -> None:
         cause, slope = found.cause, found.nbytes / self._span
         course = self._causes[cause.holder]
         is_data = cause.could_be_data and self._could_be_data(course)
         self._explained += slope * (is_data or cause.role != "pool")
-        gain = min(found.nbytes, course.gain + found.beside.total())  # the first is projected from the rate
         if cause.role == "drip" or not self._is_large(slope, gain):
             return
         finding = replace(
