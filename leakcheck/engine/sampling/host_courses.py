@@ -13,6 +13,7 @@ from leakcheck.reports.model import Finding
 NOISE = 2**21  # of process memory
 SLACK = 1.3  # a holder's size is known within a quarter
 _OUTLIVED = 0.2  # a cause with this share of its gain that a collection leaves alone is no garbage
+_SOME_GARBAGE = 2**20  # less than this is a few sampled blocks, and says nothing about the others
 
 
 class Course:
@@ -49,6 +50,7 @@ class HeapCourses:
         """Return what a collection freed of a cause at the end: ours, or one that came by itself just before.
 
         What outlived an earlier collection was in use, and became garbage only as the program ended.
+        Collections of young objects run all the time. They explain a last fall if the rest was garbage too.
         """
         course, collections = self.causes[cause], self.history.full_collections
         moments, values = course.track.moments, course.track.values
@@ -56,9 +58,10 @@ class HeapCourses:
             is_large = before - values[0] > _OUTLIVED * course.gain > 0
             if collections.at(end) > collections.at(start) and is_large and after >= before:
                 return 0
+        collected, last = self.history.collected[cause], self.history.causes[cause].values[-1]
         has_run = collections.values[-1] > collections.at(moments[-1])
-        fall = max(values[-1] - self.history.causes[cause].values[-1], 0)
-        return self.history.collected[cause] + fall * has_run
+        is_rest_garbage = collected >= max((last - values[0]) * _OUTLIVED, _SOME_GARBAGE)
+        return collected + max(values[-1] - last, 0) * (has_run or is_rest_garbage)
 
     def lasting_growth(self, cause: str) -> int:
         """Objects that no holder keeps count only if they are still there, and are not a step's temporaries."""
@@ -101,8 +104,11 @@ class HeapCourses:
             taken = min(nbytes, int(SLACK * freed[origin.cause.holder]))
             amounts[origin] -= taken
             freed[origin.cause.holder] -= taken / SLACK
-        weighed = {held.holder.finding.holder for held, _ in holders}
+        given = {held.holder.finding.holder for held, _ in holders}
+        # A library's holder can be weighed too rarely to have a trend, while its tensors show that it grows.
+        gains = {held.holder.finding.holder: course.gain for held, course in self.holders}
         for finding in self._tensors:
-            if finding.holder not in weighed:
-                give_to_objects(amounts, finding.size, has_graphs=finding.is_estimate)
+            if finding.holder not in given:
+                nbytes = max(finding.size, gains.get(finding.holder, 0))
+                give_to_objects(amounts, nbytes, has_graphs=finding.is_estimate)
         return by_cause(amounts), more
