@@ -100,6 +100,10 @@ class HolderHistory:
         self.is_gone = holding is None
         if holding is None and is_last:
             return  # the locals of main() are gone when a script ends, however much they grew
+        if holding and is_last and holding.finding.count >= self.holding.finding.count:
+            self.end_with_program(
+                moment
+            )  # samples do not see the locals of a frame that an exception has left
         if holding and not holding.in_user_code:
             # While a library function runs, its locals can be named as the holder. Ignore those samples' zeros.
             while self.absences and self.count.values[-1:] == [0]:

@@ -42,3 +42,14 @@ def test_the_hint_is_for_what_is_added_most_often(additions, hint):
         history.add(Moment(step, step), {holder: holding}, {}, is_full_search=True, is_last=False)
     told = history.holders[holder].holding.finding
     assert (told.hint, told.count) == (hint, len(additions) - 1)
+
+
+@pytest.mark.parametrize(
+    ("hidden", "last", "trend"), [([39], 40, "growing"), ([39], 2, "flat"), (range(32, 40), 40, "flat")]
+)
+def test_a_local_that_a_sample_missed_while_an_exception_ended_the_program_still_grew(hidden, last, trend):
+    history, holder = History(), Holder("losses", ignored=False)
+    for step, count in enumerate([*range(1, 41), last]):
+        holdings = {} if step in hidden else {holder: Holding(finding("losses", count=count), 0, True, True)}
+        history.add(Moment(step, step), holdings, {}, is_full_search=True, is_last=step == 40)
+    assert history.holders[holder].leading()[1].name == trend
