@@ -112,7 +112,7 @@ class HostGrowthProbe(HostProbe):
             whole.growth > tolerance
             or all(verdict([each]).growth <= tolerance for each in changes[-FEWEST_RUNS:])
         )
-        self.wants_another_run = not is_decided and len(changes) < MOST_RUNS
+        self.wants_another_run = bool(whole.doubt or not is_decided) and len(changes) < MOST_RUNS
         return (
             None
             if self.wants_another_run

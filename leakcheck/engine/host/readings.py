@@ -89,6 +89,11 @@ class Readings(Own):
 
     def take(self, query: KnownQuery) -> None:
         """Call it under `paused`, after `settle`."""
+        self._compare_with_last(query)
+        settle()  # or the next reading would free what this one left, and that would cancel a leak
+        self._heap = _heap_level()
+
+    def _compare_with_last(self, query: KnownQuery) -> None:
         heap, counts = _heap_level(), counters()
         blocks = None if self._recording is None else self._recording.blocks()
         last, known = self._last, self.holders
@@ -132,8 +137,6 @@ class Readings(Own):
             self.changes.append(change)
             self.holders = {**known, **weighing.holders}
         self._last, self._native, self._counters = weighing, native, counts
-        del last, blocks
-        self._heap = _heap_level()  # after our own allocations
 
 
 def _heap_level() -> int | None:

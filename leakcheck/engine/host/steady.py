@@ -18,3 +18,13 @@ def steady_rate(changes: Sequence[int]) -> int:
     rate = min(sum(changes[:half]) // half, sum(changes[-half:]) // half)
     is_on_most_runs = 2 * sum(2 * change >= rate for change in changes) >= len(changes)
     return rate if rate > 0 and is_on_most_runs else max(min(changes), 0)
+
+
+def stays_level(changes: Sequence[int], rate: int) -> tuple[bool, bool]:
+    """Return whether a noisy total does not gain `rate` a run, and whether its changes leave that in doubt.
+
+    Over the most runs, one outlier is forgiven, as when a table doubles.
+    """
+    forgiven = len(changes) // MOST_RUNS
+    rises, moves = sum(2 * each >= rate for each in changes), sum(2 * abs(each) >= rate for each in changes)
+    return rises <= forgiven, moves > forgiven and rises < len(changes)

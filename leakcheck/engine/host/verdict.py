@@ -7,7 +7,7 @@ from dataclasses import replace
 from leakcheck.engine.host.native_causes import NativeCause, Origin, by_cause
 from leakcheck.engine.host.python_holders import PythonHolder
 from leakcheck.engine.host.readings import Change, Readings
-from leakcheck.engine.host.steady import FEWEST_RUNS, steady_rate
+from leakcheck.engine.host.steady import FEWEST_RUNS, MOST_RUNS, stays_level, steady_rate
 from leakcheck.engine.options import Options
 from leakcheck.reports.model import Finding, Rate, ReportData, Unmeasured, fingerprint_of
 from leakcheck.sizes import format_size
@@ -16,6 +16,10 @@ from leakcheck.tf.host import PYTHON_OBJECTS, cause_of_counter
 HEAP = "<process heap>"
 _HEAP_HINT = (
     "No Python object holds it. With the allocator hooks, leakcheck can name the code that allocates it."
+)
+_MAY_REPLACE = (
+    "{} has {} of new blocks after every call. They may replace older ones, as in a full buffer. "
+    "The heap's total is too noisy to tell. Do more of that work in each call."
 )
 _SMALLEST_SEEN = 8 * 2**10  # the allocator's totals move by up to this much in a clean run
 _SMALLEST_SURE = 40 * 2**10  # and by up to this much with 32 threads
@@ -41,6 +45,8 @@ class HostVerdict:
             if rate > options.host_tolerance * (holder.finding.kind == "first-use")
         ]
         self._causes: list[NativeCause] = []
+        self.doubt = ""
+        """A sentence, if it is not clear whether new native blocks only replace older ones."""
         self._more, self._unexplained = Counter[str](), 0
         if readings.origins is not None:
             native = self._native_rates()
@@ -51,9 +57,21 @@ class HostVerdict:
 
     def _unless_replacements(self, causes: list[NativeCause]) -> list[NativeCause]:
         """The hooks do not see older blocks being freed, as in a full shuffle buffer. The heap's total does."""
-        rate = sum(each.nbytes for each in causes)
-        is_level = all(change.heap is not None and 2 * change.heap < rate for change in self._changes)
-        return [] if is_level and rate > _SMALLEST_SEEN else causes
+        lasting = [
+            each for each in causes if each.cause.role == "cache" and each.can_fail
+        ]  # these never evict
+        kept = sum(each.nbytes for each in lasting)
+        rate = sum(each.nbytes for each in causes) - kept
+        totals = [change.heap - kept for change in self._changes if change.heap is not None]
+        if rate <= _SMALLEST_SEEN or len(totals) < len(self._changes):
+            return causes
+        is_level, is_in_doubt = stays_level(totals, rate)
+        at_stake = sum(each.nbytes for each in causes if each.can_fail and not self._ignores(each)) - kept
+        is_open = is_in_doubt and (is_level or len(totals) < MOST_RUNS)
+        if is_open and at_stake > self._options.host_tolerance:
+            largest = next(each for each in causes if each not in lasting)
+            self.doubt = _MAY_REPLACE.format(largest.cause.holder, format_size(largest.nbytes))
+        return lasting if is_level else causes
 
     def _rate(self, changes: Iterable[int]) -> int:
         values = list(changes)
@@ -100,7 +118,7 @@ class HostVerdict:
     def report(self) -> ReportData:
         tolerance, growth = self._options.host_tolerance, self.growth
         least_failing = _MINOR * growth if growth > tolerance else float("inf")
-        findings, doubts = [], list[str]()
+        findings, doubts = [], [self.doubt] if self.doubt else []
         for holder, rate in self._holders:
             rate += (more := self._more[holder.finding.holder])
             if rate >= least_failing if self._fails(holder) else rate > tolerance and not holder.is_exempt:
