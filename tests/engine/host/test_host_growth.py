@@ -73,10 +73,14 @@ def test_growth_in_place_and_by_handing_on_is_seen():
 @with_hooks
 @in_a_process
 def test_what_is_replaced_built_once_or_bounded_passes():
+    def small():  # larger ones can make the allocator map more in each run, and the check then adds runs
+        return tf.random.normal([64, 64]).numpy()
+
     once, recent = functools.cache(array), collections.deque(maxlen=100)
     array()
-    assert counted(check, lambda: setattr(STATE, "latest", array()) or once()) == 4
-    assert counted(check(warmup=2, repeat=5), array) == 7
+    assert counted(check, lambda: setattr(STATE, "latest", small()) or once()) == 4
+    assert counted(check(warmup=2, repeat=5), small) == 7
+    check(lambda: setattr(STATE, "latest", array()))()
     assert check(array)().shape == (256, 256)
     check(tolerance="1MiB")(lambda: KEPT.append(array()))()
     STATE.recent = recent
