@@ -28,6 +28,7 @@ def test_with_no_gpu_each_gap_has_its_fix(python, tmp_path):
         assert words in said
 
 
+@pytest.mark.slow
 def test_a_leak_is_planted_and_caught_on_each_gpu(python):
     result = python("-c", fake_gpu.loader() + RUN, "--require-gpu")
     assert result.returncode == 0, result.stdout + result.stderr

@@ -116,6 +116,7 @@ def test_bytes_that_a_script_keeps_have_their_holder_and_their_share(report, scr
     assert account.unexplained < account.shares[0].nbytes / 10
 
 
+@pytest.mark.slow
 def test_a_leak_that_only_native_code_holds_is_found(report, script):
     name = script("""
         import ctypes

@@ -66,6 +66,7 @@ def test_a_spawned_worker_of_a_parent_without_tensorflow_is_blamed(cold, script)
     assert (failing(result.report), result.report.unmeasured) == ([("work()", "__main__.KEPT")], ())
 
 
+@pytest.mark.slow
 def test_the_workers_of_a_pool_that_terminates_them_have_one_finding(report, script):
     name = script("""
         def task(_):

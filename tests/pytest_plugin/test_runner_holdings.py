@@ -298,6 +298,7 @@ def test_what_pytest_keeps_is_listed_once_and_quietly(run):
     assert done.summary.count("`def teardown_method(self): vars(self).clear()`") == 1
 
 
+@pytest.mark.slow
 def test_captured_logs_are_no_host_growth(session, write):
     write(
         "test_logs.py",

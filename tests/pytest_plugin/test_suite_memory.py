@@ -157,6 +157,7 @@ def test_large_data_in_a_registry_of_python_fails_and_its_caches_do_not(session,
     assert by_test(done, "<pytest's record of the tests>")["test_prints"] == 2
 
 
+@pytest.mark.slow
 def test_a_baseline_accepts_one_tests_leak_in_a_registry_and_not_anothers(session, write):
     write(
         "test_logs.py",
@@ -173,6 +174,7 @@ def test_a_baseline_accepts_one_tests_leak_in_a_registry_and_not_anothers(sessio
     assert session(*flags).not_passed == {"test_logs[new]": "FAILED"}
 
 
+@pytest.mark.slow
 def test_a_baseline_accepts_a_holder_under_the_shorter_name_that_a_tensor_check_gave_it(session, write):
     write(
         "test_state.py",

@@ -39,6 +39,7 @@ def follow(step, count=100, **options):
     return monitor.report()
 
 
+@pytest.mark.slow
 @in_a_process
 def test_a_full_buffer_that_keeps_growing_fails_a_long_run():
     for make in (array, lambda: tf.random.normal([64])):
@@ -61,6 +62,7 @@ def test_a_filling_buffer_passes_and_says_whether_the_memory_will_last():
     assert [finding.kind for finding in report.findings] == ["live", "live"]
 
 
+@pytest.mark.slow
 @in_a_process
 def test_a_full_buffer_that_keeps_growing_fails_a_test():
     check = leakcheck.assert_no_host_growth
@@ -93,6 +95,7 @@ def test_a_full_buffer_of_items_that_get_larger_by_chance_passes():
     leakcheck.assert_no_host_growth(ignore="*STATE.newest*")(add)()
 
 
+@pytest.mark.slow
 @in_a_process
 def test_a_bounded_or_ignored_holder_hides_no_other_holder_of_the_same_objects():
     def step(empties=False):

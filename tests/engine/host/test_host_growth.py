@@ -42,6 +42,7 @@ def holders(checked):
     return [finding.holder.removeprefix(f"{__name__}.") for finding in caught(checked).failures]
 
 
+@pytest.mark.slow
 @in_a_process
 def test_arrays_and_small_objects_have_their_container_and_its_size():
     (finding,) = caught(check(lambda: KEPT.append(array()))).findings
@@ -91,6 +92,7 @@ def test_what_is_replaced_built_once_or_bounded_passes():
     assert (finding.kind, "maxlen=100" in finding.notes[0]) == ("live", True)
 
 
+@pytest.mark.slow
 @in_a_process
 def test_a_leak_on_every_other_call_fails_and_a_late_cache_does_not():
     assert holders(check(lambda: next(NUMBERS) % 2 or KEPT.append(array()))) == ["KEPT"]
@@ -98,6 +100,7 @@ def test_a_leak_on_every_other_call_fails_and_a_late_cache_does_not():
     check(lambda: next(calls) < 3 and KEPT.append(array()))()
 
 
+@pytest.mark.slow
 @with_hooks
 @in_a_process
 def test_with_no_tolerance_a_broken_extension_and_a_kept_float_fail():

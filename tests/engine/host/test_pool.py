@@ -58,6 +58,7 @@ def test_tensors_views_and_queues_are_named():
     named_leaks()
 
 
+@pytest.mark.slow
 @own_runtime(LEAKCHECK_HOOKS="off")
 def test_without_hooks_they_still_fail():
     named_leaks()
@@ -74,6 +75,7 @@ def test_the_pool_of_onednn():
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("host", [True, False])
 @own_runtime
 def test_a_long_run_does_not_take_a_filling_queue_for_an_older_buffer(host):

@@ -69,6 +69,7 @@ def test_a_noisy_total_excuses_nothing_after_only_two_runs(changes, is_level, is
     assert stays_level(changes, 40) == (is_level, is_in_doubt)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it needs glibc's totals")
 @own_runtime(TF_CPU_ALLOCATOR_USE_BFC=None)
 def test_a_small_leak_beside_noisy_work_is_not_passed_off_as_a_full_buffer():

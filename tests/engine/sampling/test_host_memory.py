@@ -157,6 +157,7 @@ def test_shared_memory_counts_unless_it_is_closed():
         leakcheck.assert_no_host_growth(share)(0)
 
 
+@pytest.mark.slow
 @in_a_process
 def test_cycles_fail_a_run_only_if_nothing_will_collect_them():
     def make_a_cycle(number):
