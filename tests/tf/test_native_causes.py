@@ -103,7 +103,8 @@ def test_pipelines_of_new_shapes():
     import keras
     import numpy as np
 
-    model = keras.Sequential([keras.Input((None, 2)), keras.layers.Dense(2)])
+    # A layer that multiplies would also grow oneDNN's cache with each new shape.
+    model = keras.Sequential([keras.Input((None, 2)), keras.layers.Identity()])
 
     def batch(length=None):
         return np.ones((1, length or next(NUMBERS), 2), "float32")
