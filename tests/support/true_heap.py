@@ -2,9 +2,10 @@
 
 import ctypes
 import gc
+import os
+import re
 import sys
-
-_SMALL_OBJECT = 64  # about the mean size of a block of Python's own allocator
+import tempfile
 
 
 class _Totals(ctypes.Structure):
@@ -32,6 +33,20 @@ def in_use():
     """Collect garbage first. Freeze the heap beforehand, and that is quick."""
     gc.collect()
     gc.collect()
+    small_objects = _in_python_allocator()
     _mallinfo2.restype = _Totals
     totals = _mallinfo2()
-    return totals.in_use + totals.mapped + _SMALL_OBJECT * sys.getallocatedblocks()
+    return totals.in_use + totals.mapped + small_objects
+
+
+def _in_python_allocator():
+    """Python gives this figure only by printing it to the standard error."""
+    with tempfile.TemporaryFile() as printed:
+        stderr = os.dup(2)
+        os.dup2(printed.fileno(), 2)
+        sys._debugmallocstats()
+        os.dup2(stderr, 2)
+        os.close(stderr)
+        printed.seek(0)
+        figures = re.findall(rb"bytes in allocated blocks *= *([\d,]+)", printed.read())
+    return sum(int(figure.replace(b",", b"")) for figure in figures)
